@@ -1,0 +1,21 @@
+// Every kernel, once for each back end. A kernel is an overload of `run` on its problem.
+#pragma once
+
+#include "conv/conv.h"
+#include "icnn/icnn.h"
+#include "optim/optim.h"
+
+#define LWOT_DECLARE_KERNELS(backend)                     \
+  namespace lwot::backend {                               \
+  void run(const Context&, const IcnnProblem&);           \
+  void run(const Context&, const MinimaxProblem&);        \
+  void run(const Context&, const ProjectProblem&);        \
+  void run(const Context&, const AdamProblem&);           \
+  void run(const Context&, const ConvForwardProblem&);    \
+  void run(const Context&, const ConvBackwardProblem&);   \
+  }
+
+LWOT_DECLARE_KERNELS(avx512)
+LWOT_DECLARE_KERNELS(avx2)
+LWOT_DECLARE_KERNELS(baseline)
+LWOT_DECLARE_KERNELS(gpu)

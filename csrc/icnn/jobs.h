@@ -1,0 +1,193 @@
+// The units of work that a device hands to its teams (see schedule.h). Each is copied to the GPU whole.
+#pragma once
+
+#include "common/random.h"
+#include "icnn/weight_gradient.h"
+
+namespace lwot::LWOT_BACKEND {
+
+// The scratch memory of the models that run together. Offsets are from a model's own start.
+struct Workspace {
+  TapeLayout layout;
+  Index slices;                     // of a chunk's rows, each summed apart, where patches alone are too few
+  Index other_tape, sums, mapped;   // offsets
+  Index size;                       // for one model
+  float* data = nullptr;
+  Index first_model = 0;
+
+  LWOT_KERNEL float* of(Index model) const { return data + (model - first_model) * size; }
+  LWOT_KERNEL Tape tape(Index model, Index row, Index offset = 0) const {
+    return {layout, of(model) + offset, row};
+  }
+};
+
+// Rows first .. first + count of a batch, which lie in the tape from `slot` on.
+struct RowSpan {
+  Index model, first, slot, count;
+};
+
+template <class Team>
+LWOT_KERNEL Passes<Team> passes_for(Team& team, const IcnnShape& shape, const float* weights,
+                                    const Workspace& workspace, RowSpan span, Index offset = 0) {
+  return {team, {shape, weights + span.model * shape.size}, workspace.tape(span.model, span.slot, offset), span.count};
+}
+
+// One of the four passes of IcnnProblem.
+template <IcnnPass pass>
+struct ApplyJob {
+  IcnnProblem problem;
+  Workspace workspace;
+
+  template <class Team>
+  LWOT_KERNEL void operator()(Team& team, RowSpan span) const {
+    const Index dim = problem.shape.dim, first = span.model * problem.rows + span.first;
+    const float *x = problem.x + first * dim, *upstream = problem.upstream;
+    Passes<Team> f = passes_for(team, problem.shape, problem.weights, workspace, span);
+    f.read([=](Index row) { return x + row * dim; },
+           [=](Index row) { return pass == IcnnPass::kValueBackward ? upstream[first + row] : 1.0f; });
+    if constexpr (pass == IcnnPass::kValue) {
+      f.value(problem.result + first);
+    } else if constexpr (pass == IcnnPass::kGradientBackward) {
+      const Rows<float> direction = f.tape.direction();
+      team.each(span.count, dim, [=](Index row, Index column, auto lanes) {
+        lanes.store(direction.at(row, column), lanes.load(upstream + (first + row) * dim + column));
+      });
+      f.template differentiate<Order::kSecond>();
+      f.differentiate_again();
+      if (problem.result) f.to_input(kAdjoint, {problem.result + first * dim, dim});
+    } else {
+      f.template differentiate<Order::kFirst>();
+      if (problem.result) f.to_input(kDelta, {problem.result + first * dim, dim});
+    }
+  }
+};
+
+// The batch that a potential draws at one of its steps.
+class Batch {
+ public:
+  LWOT_KERNEL Batch(const MinimaxProblem& problem, bool of_phi, Index model, Index step)
+      : potential_(of_phi ? problem.phi : problem.psi),
+        dim_(problem.shape.dim),
+        samples_(potential_.samples + model * potential_.count * dim_),
+        random_(problem.keys[model], 2 * (potential_.state.steps[model] + step) + of_phi) {}
+
+  LWOT_KERNEL const float* operator()(Index row) const {
+    return samples_ + dim_ * (potential_.batch < potential_.count ? random_.below(potential_.count, row) : row);
+  }
+
+ private:
+  const Potential& potential_;
+  Index dim_;
+  const float* samples_;
+  RandomStream random_;
+};
+
+struct MinimaxJob {
+  MinimaxProblem problem;
+  Workspace workspace;
+  Index step;  // of the potential that draws the batch, within this call
+
+  template <class Team>
+  LWOT_KERNEL Passes<Team> psi_on_batch(Team& team, RowSpan span) const {
+    const Batch x(problem, false, span.model, step);
+    Passes<Team> psi = passes_for(team, problem.shape, problem.psi.state.weights, workspace, span);
+    psi.read([&](Index row) { return x(span.first + row); });
+    return psi;
+  }
+
+  LWOT_KERNEL Rows<float> mapped(Index model) const {
+    return {workspace.of(model) + workspace.mapped, problem.shape.dim};
+  }
+};
+
+// Lines 3 and 4 of Algorithm 1. dJ/d(grad psi) = (grad phi(grad psi(x)) - x) / batch.
+struct PsiJob : MinimaxJob {
+  template <class Team>
+  LWOT_KERNEL void operator()(Team& team, RowSpan span) const {
+    Passes<Team> psi = psi_on_batch(team, span);
+    Passes<Team> phi = passes_for(team, problem.shape, problem.phi.state.weights, workspace, span, workspace.other_tape);
+    float* seeds = phi.tape.seeds();
+    team.each(span.count, 1, [=](Index row, Index, auto) { seeds[row] = 1.0f; });
+    psi.template differentiate<Order::kSecond>();
+    psi.to_input(kDelta, phi.tape.x());
+    phi.template differentiate<Order::kFirst>();
+    phi.to_input(kDelta, psi.tape.direction(), psi.tape.x());
+    psi.differentiate_again();
+  }
+};
+
+// grad psi on psi's last batch, which holds through all of phi's steps.
+struct MapJob : MinimaxJob {
+  template <class Team>
+  LWOT_KERNEL void operator()(Team& team, RowSpan span) const {
+    Passes<Team> psi = psi_on_batch(team, span);
+    psi.template differentiate<Order::kFirst>();
+    psi.to_input(kDelta, mapped(span.model).from(span.first));
+  }
+};
+
+// Lines 6 and 7. The rows are the mapped batch of x, then a batch of y.
+struct PhiJob : MinimaxJob {
+  template <class Team>
+  LWOT_KERNEL void operator()(Team& team, RowSpan span) const {
+    const Batch y(problem, true, span.model, step);
+    const Rows<float> images = mapped(span.model).from(span.first);
+    const Index first_y = problem.psi.batch - span.first;
+    const float image_seed = -1.0f / float(problem.psi.batch), y_seed = 1.0f / float(problem.phi.batch);
+    Passes<Team> phi = passes_for(team, problem.shape, problem.phi.state.weights, workspace, span);
+    phi.read([&](Index row) -> const float* { return row < first_y ? images.at(row) : y(row - first_y); },
+             [=](Index row) { return row < first_y ? image_seed : y_seed; });
+    phi.template differentiate<Order::kFirst>();
+  }
+};
+
+// Adds a slice of a chunk to the running gradient of a patch. The last part goes straight to the sink.
+template <class Sink>
+struct PatchJob {
+  IcnnShape shape;
+  Workspace workspace;
+  Sink sink;
+  Order order;
+  float scale;
+  Index rows;
+  bool first, last;
+
+  template <class Team>
+  LWOT_KERNEL void operator()(Team& team, Index model, Index slice, const Patch& whole) const {
+    const Patch patch = whole;
+    const Index begin = rows * slice / workspace.slices, end = rows * (slice + 1) / workspace.slices;
+    float* sums = workspace.of(model) + workspace.sums + slice * shape.size;
+    const auto take = sink.open(shape, model, patch);
+    const bool add = !first, done = last;
+    const float factor = scale;
+    patch_gradient(team, patch, workspace.tape(model, begin), end - begin, order,
+                   [=](Index row, Index column, auto lanes, auto sum) {
+                     const Index i = patch.at(row, column);
+                     if (add) sum += lanes.load(sums + i);
+                     done ? take(i, lanes, factor * sum) : lanes.store(sums + i, sum);
+                   });
+  }
+};
+
+// Hands the total of several slices to the sink.
+template <class Sink>
+struct TotalJob {
+  IcnnShape shape;
+  Workspace workspace;
+  Sink sink;
+  float scale;
+
+  template <class Team>
+  LWOT_KERNEL void operator()(Team& team, Index model, Index, const Patch& patch) const {
+    const float* sums = workspace.of(model) + workspace.sums;
+    const auto take = sink.open(shape, model, patch);
+    team.each(patch.rows, patch.columns, [&](Index row, Index column, auto lanes) {
+      const Index i = patch.at(row, column);
+      auto total = lanes.load(sums + i);
+      for (Index slice = 1; slice < workspace.slices; ++slice) total += lanes.load(sums + slice * shape.size + i);
+      take(i, lanes, scale * total);
+    });
+  }
+};
+
+}  // namespace lwot::LWOT_BACKEND

@@ -1,0 +1,25 @@
+"""Fused CPU and CUDA ops on plain tensors. Each is also in `torch.ops.lwot`; see docs/ops.md."""
+
+from ._backend import BuildInfo, build_info, instruction_set, instruction_sets, kernels_only
+from .conv import conv1d_block
+from .icnn import IcnnWeights, icnn_forward, icnn_gradient, icnn_size, icnn_split
+from .minimax import minimax_
+from .optim import AdamState, adam_step_, project_nonnegative_
+
+__all__ = [
+    "AdamState",
+    "BuildInfo",
+    "IcnnWeights",
+    "adam_step_",
+    "build_info",
+    "conv1d_block",
+    "icnn_forward",
+    "icnn_gradient",
+    "icnn_size",
+    "icnn_split",
+    "instruction_set",
+    "instruction_sets",
+    "kernels_only",
+    "minimax_",
+    "project_nonnegative_",
+]

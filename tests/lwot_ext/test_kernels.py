@@ -1,0 +1,189 @@
+"""Every back end against the float64 reference. test_cuda_on_host.py runs this file too."""
+
+import random
+
+import pytest
+import torch
+
+import lwot_ext
+from tests.helpers import assert_matches_reference, assert_near, random_block, random_weights
+
+ICNN_OPS = [lwot_ext.icnn_forward, lwot_ext.icnn_gradient]
+
+
+def random_network(seed):
+    draw = random.Random(seed)
+    hidden = [draw.choice([1, 3, 16, 17, 37, 64, 70]) for _ in range(draw.randint(1, 3))]
+    return draw.choice([(), (), (1,), (3,)]), draw.choice([1, 2, 5, 13, 33]), draw.choice([1, 2, 7, 16, 21]), hidden
+
+
+NETWORKS = [
+    *map(random_network, range(8)),
+    ((), 3, 67, [130, 5]),  # several panels and patches each way
+    ((), 601, 3, [9, 4]),  # several chunks and slices
+    ((3,), 70, 2, [5]),
+    ((), 2, 3, [2] * 16),
+]
+
+
+@pytest.mark.parametrize("op", ICNN_OPS)
+@pytest.mark.parametrize(("models", "n", "dim", "hidden"), NETWORKS, ids=str)
+def test_icnn(backend, op, models, n, dim, hidden):
+    tensors = torch.randn(*models, n, dim), random_weights(dim, hidden, models)
+    assert_matches_reference(lambda x, weights: op(x, weights, hidden), tensors, backend)
+
+
+@pytest.mark.parametrize("op", ICNN_OPS)
+@pytest.mark.parametrize("wanted", [0, 1])
+def test_icnn_backward_for_one_argument(backend, op, wanted):
+    tensors = [torch.randn(9, 4), random_weights(4, [20, 6])]
+
+    def of_one(tensor):
+        return op(*[tensor if i == wanted else other.to(tensor) for i, other in enumerate(tensors)], [20, 6])
+
+    assert_matches_reference(of_one, [tensors[wanted]], backend, second_order=False)
+
+
+def random_convolution(seed):
+    draw = random.Random(seed)
+    channels = [draw.choice([1, 2, 3, 8, 11, 16, 33]) for _ in range(3)]
+    taps = [draw.choice([1, 2, 5, 10, 13]) for _ in range(2)]
+    pool = draw.choice([1, 2, 3, 4, 10])
+    length = pool + draw.choice([3, 20, 41, 129])
+    return draw.choice([(), (), (2,)]), draw.randint(1, 3), length, pool, *channels, *taps
+
+
+def check_block(device, models, n, length, pool, *sizes, dropout=0.25):
+    keys = torch.randint(-(2**62), 2**62, models)
+    tensors = torch.randn(*models, n, sizes[0], length), *random_block(*sizes, models)
+    assert_matches_reference(lambda x, *w: lwot_ext.conv1d_block(x, *w, pool, dropout, keys.to(x.device)), tensors, device)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        *map(random_convolution, range(16)),
+        ((), 2, 1, 1, 3, 4, 5, 4, 3),  # shorter than the filters
+        ((), 1, 1501, 10, 1, 8, 8, 10, 10),  # several tiles
+        ((), 1, 331, 2, 3, 66, 35, 4, 6),
+        ((), 2, 70, 33, 2, 5, 7, 24, 1),
+    ],
+    ids=str,
+)
+def test_conv1d_block(backend, case):
+    check_block(backend, *case)
+
+
+def test_conv1d_block_without_dropout_or_gradient_in_x(backend):
+    x = torch.randn(2, 2, 1400)
+    assert_matches_reference(lambda *w: lwot_ext.conv1d_block(x.to(w[0]), *w, 4), random_block(2, 8, 3, 3, 7), backend)
+
+
+@pytest.mark.parametrize("shape", [(), (1,), (3, 37), (2, 1001)])
+def test_projection(backend, shape):
+    weights = torch.randn(shape)
+    with lwot_ext.kernels_only():
+        projected = lwot_ext.project_nonnegative_(weights.to(backend, copy=True))
+    assert torch.equal(projected.cpu(), weights.clamp(min=0))
+
+
+@pytest.mark.parametrize(("models", "size", "convex_start"), [((), 1, 0), ((), 300, 300), ((3,), 77, 21)])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_adam_step_matches_torch(backend, models, size, convex_start, dtype):
+    expected = torch.randn(*models, size, dtype=torch.float64)
+    state = lwot_ext.AdamState.start(expected.to(backend, dtype, copy=True))
+    optimiser = torch.optim.Adam([expected], 0.1, (0.8, 0.95), 1e-3)
+    for _ in range(5):
+        expected.grad = torch.randn_like(expected)
+        optimiser.step()
+        expected[..., convex_start:].clamp_(min=0)
+        gradient = expected.grad.to(backend, dtype)
+        lwot_ext.adam_step_(state, gradient, 0.1, betas=(0.8, 0.95), eps=1e-3, convex_start=convex_start)
+    assert_near(state.weights, expected)
+    assert (state.steps == 5).all()
+
+
+def check_minimax(device, models, dim, hidden, counts, batch_size, map_steps=2, potential_steps=2):
+    start = [random_weights(dim, hidden, models) for _ in range(2)]
+    x, y = (torch.randn(*models, count, dim) for count in counts)
+    rates, keys = 0.01 * torch.rand(*models, 2, 3), torch.randint(-(2**62), 2**62, models)
+
+    def train(device, dtype, calls):
+        states = [lwot_ext.AdamState.start(weights.to(device, dtype, copy=True)) for weights in start]
+        for iterations in calls:
+            lwot_ext.minimax_(
+                *states,
+                x.to(device, dtype),
+                y.to(device, dtype),
+                hidden,
+                rates.to(device, dtype),
+                keys.to(device),
+                iterations=iterations,
+                batch_size=batch_size,
+                map_steps=map_steps,
+                potential_steps=potential_steps,
+                eps=1e-3,  # a smaller one turns rounding in a tiny gradient into a whole step
+            )
+        return [tensor for state in states for tensor in state]
+
+    with lwot_ext.kernels_only():
+        actual = train(device, torch.float32, [2, 0, 1])
+    for got, want in zip(actual, train("cpu", torch.float64, [3]), strict=True):
+        assert_near(got, want, 2e-4)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        ((), 3, [17, 5], (40, 30), (7, 9)),
+        ((2,), 2, [6], (5, 50), (100, 3), 1, 3),
+        ((), 1, [3, 2, 4], (1, 1), (1, 1), 3, 1),
+        ((), 2, [5, 3], (500, 400), (270, 300), 1, 1),
+    ],
+    ids=str,
+)
+def test_minimax(backend, case):
+    check_minimax(backend, *case)
+
+
+def test_nan_is_not_hidden(backend):
+    nan = torch.tensor([float("nan"), -1.0], device=backend)
+    assert lwot_ext.project_nonnegative_(nan)[0].isnan()
+    weights = random_weights(2, [3]).to(backend)
+    weights[-1] = float("nan")
+    assert lwot_ext.icnn_forward(torch.ones(1, 2, device=backend), weights, [3]).isnan().all()
+    x = torch.randn(2, 1, 40, device=backend)
+    x[0, 0, 7] = float("nan")
+    y = lwot_ext.conv1d_block(x, *[tensor.to(backend) for tensor in random_block(1, 2, 2, 1, 1)], 4, 0.5)
+    assert y[0].isnan().all()
+    assert y[1].isfinite().all()
+
+
+@pytest.mark.parametrize("count", [1, 2, 5])
+class TestFullSize:
+    """Large enough for several threads, whatever the machine has."""
+
+    @pytest.mark.parametrize("op", ICNN_OPS)
+    @pytest.mark.parametrize(("models", "n"), [((), 1), ((), 1100), ((3,), 41)])
+    def test_icnn(self, backend, threads, count, op, models, n):
+        threads(count)
+        hidden = [256, 64, 64, 64]
+        tensors = torch.randn(*models, n, 64), random_weights(64, hidden, models)
+        assert_matches_reference(lambda x, weights: op(x, weights, hidden), tensors, backend, second_order=False)
+
+    @pytest.mark.parametrize(("models", "batch_size"), [((), (20, 80)), ((3,), (300, 200))])
+    def test_minimax(self, backend, threads, count, models, batch_size):
+        threads(count)
+        check_minimax(backend, models, 64, [256, 64, 37], (400, 80), batch_size)
+
+    @pytest.mark.parametrize(
+        "case", [((), 1, 6024, 10, 1, 8, 8, 10, 10), ((2,), 7, 150, 4, 16, 32, 32, 5, 5), ((), 1, 700, 3, 132, 20, 9, 3, 4)], ids=str
+    )
+    def test_conv1d_block(self, backend, threads, count, case):
+        threads(count)
+        check_block(backend, *case)
+
+    def test_adam_step(self, backend, threads, count):
+        threads(count)
+        test_adam_step_matches_torch(backend, (2,), 70001, 30003, torch.float32)
+        test_projection(backend, (300001,))
