@@ -53,13 +53,22 @@ void bind_icnn(py::module_& module) {
                          call.data_or_null<float>("dL_dweights", dL_dweights, {models, shape.size})});
   });
 
+  module.def("invert", [](int threads, py::handle x, py::handle y, py::handle weights, Index models, Index rows, Index dim,
+                          const std::vector<Index>& hidden, Index steps) {
+    Call call(x, threads);
+    const IcnnShape shape = icnn_shape(dim, hidden);
+    require(models > 0 && rows > 0, "there must be a model and a row");
+    call.run(InvertProblem{shape, models, rows, steps, call.data<float>("x", x, {models, rows, dim}),
+                           call.data<float>("y", y, {models, rows, dim}), call.data<float>("weights", weights, {models, shape.size})});
+  });
+
   module.def("minimax", [](int threads, const PotentialArguments& psi, const PotentialArguments& phi, py::handle rates,
-                           py::handle keys, Index models, Index dim, const std::vector<Index>& hidden, Index iterations,
+                           py::handle keys, Index models, Index dim, const std::vector<Index>& hidden, Index iterations, Index refine_steps,
                            double beta1, double beta2, double epsilon) {
     Call call(std::get<0>(psi), threads);
     const IcnnShape shape = icnn_shape(dim, hidden);
     require(models > 0 && iterations >= 0, "there must be a model, and no negative count of iterations");
-    call.run(MinimaxProblem{shape, models, iterations, potential(call, psi, models, shape), potential(call, phi, models, shape),
+    call.run(MinimaxProblem{shape, models, iterations, refine_steps, potential(call, psi, models, shape), potential(call, phi, models, shape),
                             call.data<float>("rates", rates, {models, 2, kRateGroups}),
                             call.data<std::int64_t>("keys", keys, {models}), adam_options(beta1, beta2, epsilon)});
   });

@@ -8,6 +8,7 @@
 #define LWOT_DECLARE_KERNELS(backend)                     \
   namespace lwot::backend {                               \
   void run(const Context&, const IcnnProblem&);           \
+  void run(const Context&, const InvertProblem&); \
   void run(const Context&, const MinimaxProblem&);        \
   void run(const Context&, const ProjectProblem&);        \
   void run(const Context&, const AdamProblem&);           \

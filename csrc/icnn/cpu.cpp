@@ -80,6 +80,8 @@ void run(const Context& context, const IcnnProblem& problem) {
   run_models(context, problem, problem.pass == IcnnPass::kValue ? 1 : 2);
 }
 
+void run(const Context& context, const InvertProblem& problem) { run_models(context, problem, 2.0 * (problem.steps + 1)); }
+
 void run(const Context& context, const MinimaxProblem& problem) {
   run_models(context, problem, 2);
   for (Index model = 0; model < problem.models; ++model) {

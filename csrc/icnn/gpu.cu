@@ -75,6 +75,8 @@ void run_models(const Context& context, const Problem& problem) {
 
 void run(const Context& context, const IcnnProblem& problem) { run_models(context, problem); }
 
+void run(const Context& context, const InvertProblem& problem) { run_models(context, problem); }
+
 void run(const Context& context, const MinimaxProblem& problem) {
   run_models(context, problem);
   for (const Potential& potential : {problem.psi, problem.phi}) {

@@ -40,6 +40,14 @@ struct IcnnProblem {
   float* dL_dweights;  // likewise
 };
 
+// Moves each row of x towards the point where df/dx = y.
+struct InvertProblem {
+  IcnnShape shape;
+  Index models, rows, steps;
+  float* x;  // (models, rows, dim)
+  const float *y, *weights;
+};
+
 // One potential of Algorithm 1, with the samples that it is evaluated on.
 struct Potential {
   AdamState state;
@@ -56,6 +64,7 @@ enum RateGroup { kQuadraticRate, kInputRate, kConvexRate, kRateGroups };
 struct MinimaxProblem {
   IcnnShape shape;
   Index models, iterations;
+  Index refine_steps;        // that take grad psi(x) nearer to J's minimum before phi sees it
   Potential psi, phi;        // on x, and on y
   const float* rates;        // (models, 2, kRateGroups): psi's, then phi's
   const std::int64_t* keys;  // (models), for the sampling

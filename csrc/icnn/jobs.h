@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/random.h"
+#include "icnn/invert.h"
 #include "icnn/weight_gradient.h"
 
 namespace lwot::LWOT_BACKEND {
@@ -62,6 +63,18 @@ struct ApplyJob {
   }
 };
 
+struct InvertJob {
+  InvertProblem problem;
+  Workspace workspace;
+
+  template <class Team>
+  LWOT_KERNEL void operator()(Team& team, RowSpan span) const {
+    const Index dim = problem.shape.dim, start = (span.model * problem.rows + span.first) * dim;
+    Passes<Team> f = passes_for(team, problem.shape, problem.weights, workspace, span);
+    invert(f, {problem.y + start, dim}, {problem.x + start, dim}, problem.steps);
+  }
+};
+
 // The batch that a potential draws at one of its steps.
 class Batch {
  public:
@@ -106,7 +119,7 @@ struct PsiJob : MinimaxJob {
   LWOT_KERNEL void operator()(Team& team, RowSpan span) const {
     Passes<Team> psi = psi_on_batch(team, span);
     Passes<Team> phi = passes_for(team, problem.shape, problem.phi.state.weights, workspace, span, workspace.other_tape);
-    float* seeds = phi.tape.seeds();
+    float* seeds = phi.tape.scalars(kSeed);
     team.each(span.count, 1, [=](Index row, Index, auto) { seeds[row] = 1.0f; });
     psi.template differentiate<Order::kSecond>();
     psi.to_input(kDelta, phi.tape.x());
@@ -122,7 +135,11 @@ struct MapJob : MinimaxJob {
   LWOT_KERNEL void operator()(Team& team, RowSpan span) const {
     Passes<Team> psi = psi_on_batch(team, span);
     psi.template differentiate<Order::kFirst>();
-    psi.to_input(kDelta, mapped(span.model).from(span.first));
+    const Rows<float> images = mapped(span.model).from(span.first);
+    psi.to_input(kDelta, images);
+    if (problem.refine_steps == 0) return;
+    Passes<Team> phi = passes_for(team, problem.shape, problem.phi.state.weights, workspace, span, workspace.other_tape);
+    invert(phi, psi.tape.x(), images, problem.refine_steps);
   }
 };
 

@@ -31,6 +31,9 @@ struct Network {
 // What the passes keep of each row and layer. Each pass needs those up to the one that it writes.
 enum Plane { kValue, kDelta, kSlope, kTangent, kAdjoint };
 
+// And of each row alone. A seed is dL/df; the last three belong to invert.h.
+enum Scalar { kOne, kSeed, kLength, kKept, kOverlap, kScalars };
+
 // Where the planes of a chunk of rows lie in a model's workspace.
 struct TapeLayout {
   Index rows, input_stride, plane_size;
@@ -47,7 +50,7 @@ struct TapeLayout {
     input_stride = stride[shape.layers];
   }
 
-  LWOT_INLINE Index header_size() const { return 2 * (round_up(rows, kLine) + rows * input_stride); }
+  LWOT_INLINE Index header_size() const { return kScalars * round_up(rows, kLine) + 2 * rows * input_stride; }
   LWOT_INLINE Index size(Plane last) const { return header_size() + (last + 1) * plane_size; }
 };
 
@@ -57,10 +60,9 @@ struct Tape {
   float* data;
   Index first;
 
-  LWOT_KERNEL float* ones() const { return data + first; }
-  LWOT_KERNEL float* seeds() const { return ones() + round_up(layout.rows, kLine); }  // dL/df
+  LWOT_KERNEL float* scalars(Scalar which) const { return data + which * round_up(layout.rows, kLine) + first; }
   LWOT_KERNEL Rows<float> x() const {
-    return Rows<float>{data + 2 * round_up(layout.rows, kLine), layout.input_stride}.from(first);
+    return Rows<float>{data + kScalars * round_up(layout.rows, kLine), layout.input_stride}.from(first);
   }
   LWOT_KERNEL Rows<float> direction() const { return x().from(layout.rows); }
   LWOT_KERNEL Rows<float> operator()(Plane plane, int l) const {
@@ -83,7 +85,7 @@ struct Passes {
   template <class Source, class Seed>
   LWOT_KERNEL void read(Source source, Seed seed) {
     const Rows<float> x = tape.x();
-    float *ones = tape.ones(), *seeds = tape.seeds();
+    float *ones = tape.scalars(kOne), *seeds = tape.scalars(kSeed);
     team.each(rows, net.shape.dim, [=](Index row, Index column, auto lanes) {
       lanes.store(x.at(row, column), lanes.load(source(row) + column));
       if (column == 0) ones[row] = 1.0f, seeds[row] = seed(row);
@@ -201,7 +203,7 @@ struct Passes {
   template <Order order>
   LWOT_KERNEL void forward() {
     const int layers = net.shape.layers;
-    const float* seeds = tape.seeds();
+    const float* seeds = tape.scalars(kSeed);
     for (int l = 0; l < layers; ++l) {
       const Rows<float> z = tape(kValue, l), slope = slopes<order>(l), delta = tape(kDelta, l),
                         adjoint = tape(kAdjoint, l);

@@ -11,6 +11,7 @@
 namespace lwot::LWOT_BACKEND {
 
 LWOT_INLINE Index most_rows(const IcnnProblem& problem) { return problem.rows; }
+LWOT_INLINE Index most_rows(const InvertProblem& problem) { return problem.rows; }
 LWOT_INLINE Index most_rows(const MinimaxProblem& problem) { return problem.psi.batch + problem.phi.batch; }
 
 LWOT_INLINE Workspace plan_workspace(const IcnnProblem& problem, Index chunk, Index slices) {
@@ -21,6 +22,11 @@ LWOT_INLINE Workspace plan_workspace(const IcnnProblem& problem, Index chunk, In
   const bool in_parts = problem.dL_dweights && (slices > 1 || problem.rows > chunk);
   const Index sums = layout.size(last), size = sums + (in_parts ? slices * problem.shape.size : 0);
   return {layout, slices, 0, sums, 0, round_up(size, kLine)};
+}
+
+LWOT_INLINE Workspace plan_workspace(const InvertProblem& problem, Index chunk, Index) {
+  const TapeLayout layout(problem.shape, even_part(problem.rows, chunk));
+  return {layout, 1, 0, 0, 0, layout.size(kDelta)};
 }
 
 LWOT_INLINE Workspace plan_workspace(const MinimaxProblem& problem, Index chunk, Index slices) {
@@ -73,6 +79,11 @@ void schedule(Device& device, const IcnnProblem& problem, const Workspace& works
     case IcnnPass::kGradientBackward:
       return schedule_pass<IcnnPass::kGradientBackward>(device, problem, workspace);
   }
+}
+
+template <class Device>
+void schedule(Device& device, const InvertProblem& problem, const Workspace& workspace) {
+  sweep(device, InvertJob{problem, workspace}, problem.rows);
 }
 
 // Algorithm 1. The caller adds the steps taken to both counts afterwards.

@@ -67,10 +67,10 @@ LWOT_KERNEL void patch_gradient(Team& team, const Patch& patch, const Tape& tape
   const bool second = order == Order::kSecond, has_tangent = patch.kind == Patch::kInput || patch.kind == Patch::kConvex;
   const int l = patch.layer;
   const auto term = [&](int t) {
-    Rows<const float> input{tape.ones(), 1}, output = tape(second && t == 0 ? kAdjoint : kDelta, l);
+    Rows<const float> input{tape.scalars(kOne), 1}, output = tape(second && t == 0 ? kAdjoint : kDelta, l);
     if (patch.kind == Patch::kInput) input = t == 0 ? tape.x() : tape.direction();
     if (patch.kind == Patch::kConvex) input = tape(t == 0 ? kValue : kTangent, l - 1);
-    if (patch.kind == Patch::kOutput) input = {tape.seeds(), 1}, output = tape(second ? kTangent : kValue, l - 1);
+    if (patch.kind == Patch::kOutput) input = {tape.scalars(kSeed), 1}, output = tape(second ? kTangent : kValue, l - 1);
     return Term{transposed(input.from(0, patch.row)), plain(output.from(0, patch.column)), rows};
   };
   team.product(patch.rows, patch.columns, second && has_tangent ? 2 : 1, term, finish);

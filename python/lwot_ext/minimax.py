@@ -11,6 +11,7 @@ from ._checks import check_at_least, check_axes, check_like
 from ._ops import define_update
 from ._random import random_bits
 from .icnn import check_network, convex_start, forward_reference, gradient_reference
+from .invert import reference as invert_reference
 from .optim import AdamState, adam_reference, check_adam
 
 
@@ -27,6 +28,7 @@ def minimax_(
     batch_size: tuple[int, int],
     map_steps: int = 4,
     potential_steps: int = 1,
+    refine_steps: int = 0,
     betas: tuple[float, float] = (0.5, 0.99),
     eps: float = 1e-8,
 ) -> None:
@@ -34,13 +36,15 @@ def minimax_(
 
     An iteration is `map_steps` projected Adam steps in which psi lowers
     J = mean(phi(grad psi(x)) - <x, grad psi(x)>) - mean(phi(y)), then `potential_steps` in which phi raises it.
+    Between the two, `refine_steps` of `icnn_invert_` take grad psi(x) nearer to J's true minimum, so that phi
+    cannot profit from psi's errors. The published algorithm has none.
 
     x and y are ([models,] n, dim), each with its own n. A batch of n or more is the whole set; a smaller
     one is drawn with replacement, from `keys` (int64, one for each model) and the count of steps.
     `rates` is ([models,] 2, 3): for psi and for phi, the learning rates of the quadratic term, of the other
     free weights, and of the convex weights.
     """
-    counts = iterations, map_steps, potential_steps, *batch_size
+    counts = iterations, map_steps, potential_steps, refine_steps, *batch_size
     _minimax(*psi, *phi, x, y, rates, keys, hidden, *counts, *betas, eps)
 
 
@@ -55,6 +59,7 @@ class _Arguments(NamedTuple):
     iterations: int
     map_steps: int
     potential_steps: int
+    refine_steps: int
     x_batch: int
     y_batch: int
     beta1: float
@@ -95,6 +100,7 @@ def reference(a: _Arguments) -> None:
             x = draw(a.x, a.x_batch, 2 * a.psi.steps)
             descend(a.psi, 0, psi_loss, x)
         image = gradient_reference(x, a.psi.weights, a.hidden)
+        invert_reference(image, x, a.phi.weights, a.hidden, a.refine_steps)
         for _ in range(a.potential_steps):
             descend(a.phi, 1, phi_loss, image, draw(a.y, a.y_batch, 2 * a.phi.steps + 1))
 
@@ -111,6 +117,7 @@ def _check(a: _Arguments) -> None:
     check_at_least("iterations", a.iterations, 0)
     check_at_least("map_steps", a.map_steps, 1)
     check_at_least("potential_steps", a.potential_steps, 1)
+    check_at_least("refine_steps", a.refine_steps, 0)
     for name, samples, batch in (("x", a.x, a.x_batch), ("y", a.y, a.y_batch)):
         check_at_least(f"the number of samples in {name}", samples.shape[-2], 1)
         check_at_least(f"the batch size of {name}", batch, 1)
@@ -123,7 +130,7 @@ def _kernel(a: _Arguments) -> None:
 
     psi = potential(a.psi, a.x, a.x_batch, a.map_steps)
     phi = potential(a.phi, a.y, a.y_batch, a.potential_steps)
-    sizes = a.keys.numel(), a.x.shape[-1], a.hidden, a.iterations
+    sizes = a.keys.numel(), a.x.shape[-1], a.hidden, a.iterations, a.refine_steps
     threads = torch.get_num_threads()
     native.minimax(threads, psi, phi, a.rates.contiguous(), a.keys.contiguous(), *sizes, a.beta1, a.beta2, a.eps)
 
@@ -132,7 +139,8 @@ _minimax = define_update(
     "minimax_(Tensor(a!) psi, Tensor(b!) psi_moments, Tensor(c!) psi_steps,"
     " Tensor(d!) phi, Tensor(e!) phi_moments, Tensor(f!) phi_steps,"
     " Tensor x, Tensor y, Tensor rates, Tensor keys, int[] hidden, int iterations, int map_steps,"
-    " int potential_steps, SymInt x_batch, SymInt y_batch, float beta1, float beta2, float eps) -> ()",
+    " int potential_steps, int refine_steps, SymInt x_batch, SymInt y_batch,"
+    " float beta1, float beta2, float eps) -> ()",
     check=lambda *args: _check(_name(args)),
     kernel=lambda *args: _kernel(_name(args)),
     reference=lambda *args: reference(_name(args)),

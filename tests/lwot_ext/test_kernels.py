@@ -44,6 +44,15 @@ def test_icnn_backward_for_one_argument(backend, op, wanted):
     assert_matches_reference(of_one, [tensors[wanted]], backend, second_order=False)
 
 
+@pytest.mark.parametrize(("models", "n", "dim", "hidden"), NETWORKS[::2], ids=str)
+def test_icnn_invert(backend, models, n, dim, hidden):
+    x, y = torch.randn(2, *models, n, dim)
+    weights = random_weights(dim, hidden, models)
+    with lwot_ext.kernels_only():
+        actual = lwot_ext.icnn_invert_(x.to(backend, copy=True), y.to(backend), weights.to(backend), hidden, 4)
+    assert_near(actual, lwot_ext.icnn_invert_(x.double(), y.double(), weights.double(), hidden, 4), 1e-3)
+
+
 def random_convolution(seed):
     draw = random.Random(seed)
     channels = [draw.choice([1, 2, 3, 8, 11, 16, 33]) for _ in range(3)]
@@ -103,7 +112,7 @@ def test_adam_step_matches_torch(backend, models, size, convex_start, dtype):
     assert (state.steps == 5).all()
 
 
-def check_minimax(device, models, dim, hidden, counts, batch_size, map_steps=2, potential_steps=2):
+def check_minimax(device, models, dim, hidden, counts, batch_size, map_steps=2, potential_steps=2, refine_steps=0):
     start = [random_weights(dim, hidden, models) for _ in range(2)]
     x, y = (torch.randn(*models, count, dim) for count in counts)
     rates, keys = 0.01 * torch.rand(*models, 2, 3), torch.randint(-(2**62), 2**62, models)
@@ -122,6 +131,7 @@ def check_minimax(device, models, dim, hidden, counts, batch_size, map_steps=2, 
                 batch_size=batch_size,
                 map_steps=map_steps,
                 potential_steps=potential_steps,
+                refine_steps=refine_steps,
                 eps=1e-3,  # a smaller one turns rounding in a tiny gradient into a whole step
             )
         return [tensor for state in states for tensor in state]
@@ -137,6 +147,7 @@ def check_minimax(device, models, dim, hidden, counts, batch_size, map_steps=2, 
     [
         ((), 3, [17, 5], (40, 30), (7, 9)),
         ((2,), 2, [6], (5, 50), (100, 3), 1, 3),
+        ((2,), 19, [6, 3], (50, 50), (11, 3), 1, 1, 3),
         ((), 1, [3, 2, 4], (1, 1), (1, 1), 3, 1),
         ((), 2, [5, 3], (500, 400), (270, 300), 1, 1),
     ],

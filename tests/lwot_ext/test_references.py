@@ -23,6 +23,13 @@ def test_icnn_gradient_is_that_of_the_value():
     torch.testing.assert_close(lwot_ext.icnn_gradient(x, weights, [7, 3, 5]), expected)
 
 
+def test_invert_undoes_the_gradient():
+    x, weights = torch.randn(200, 4), random_weights(4, [7, 5])
+    lwot_ext.icnn_split(weights, 4, [7, 5]).inputs[-1].copy_(torch.diag(torch.tensor([0.5, 1, 2, 4])))
+    y = lwot_ext.icnn_gradient(x, weights, [7, 5])
+    torch.testing.assert_close(lwot_ext.icnn_invert_(0 * x, y, weights, [7, 5], 150), x, rtol=0, atol=1e-4)
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_clamp_has_gradient_one_at_zero_and_none_below(dtype):
     def gradient(output_weight):

@@ -53,6 +53,7 @@ def minimax_arguments(device):
 
 def train(psi, phi, x, y, rates, key):
     lwot_ext.minimax_(psi, phi, x, y, HIDDEN, rates, key, iterations=2, batch_size=(4, 5))
+    lwot_ext.icnn_invert_(x, x.cos(), psi.weights, HIDDEN, 2)
     lwot_ext.adam_step_(psi, phi.weights.sin(), 0.01, convex_start=40)
     lwot_ext.project_nonnegative_(phi.weights[:5])
 
@@ -175,8 +176,9 @@ class TestUpdates:
     def test_opcheck(self, device):
         psi, phi, x, y, rates, key = minimax_arguments(device)
         torch.library.opcheck(OPS.project_nonnegative_, (x,))
+        torch.library.opcheck(OPS.icnn_invert_, (x, x.cos(), psi.weights, HIDDEN, 2))
         torch.library.opcheck(OPS.adam_step_, (*psi, phi.weights, rates[0, 0], 0.9, 0.99, 1e-8, 4))
-        torch.library.opcheck(OPS.minimax_, (*psi, *phi, x, y, rates, key, HIDDEN, 2, 2, 1, 4, 5, 0.5, 0.9, 1e-8))
+        torch.library.opcheck(OPS.minimax_, (*psi, *phi, x, y, rates, key, HIDDEN, 2, 2, 1, 1, 4, 5, 0.5, 0.9, 1e-8))
 
     def test_compile(self, device):
         arguments = minimax_arguments(device)
