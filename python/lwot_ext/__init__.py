@@ -2,7 +2,7 @@
 
 from ._backend import BuildInfo, build_info, instruction_set, instruction_sets, kernels_only
 from .conv import conv1d_block
-from .icnn import IcnnWeights, icnn_forward, icnn_gradient, icnn_size, icnn_split
+from .icnn import IcnnWeights, icnn_convex_start, icnn_forward, icnn_gradient, icnn_size, icnn_split
 from .invert import icnn_invert_
 from .minimax import minimax_
 from .optim import AdamState, adam_step_, project_nonnegative_
@@ -14,6 +14,7 @@ __all__ = [
     "adam_step_",
     "build_info",
     "conv1d_block",
+    "icnn_convex_start",
     "icnn_forward",
     "icnn_gradient",
     "icnn_invert_",

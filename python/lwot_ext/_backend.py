@@ -29,7 +29,9 @@ def build_info() -> BuildInfo:
     for index in range(torch.cuda.device_count()):
         name, obstacle = torch.cuda.get_device_name(index), native.cuda_obstacle(index)
         gpus.append(f"{name} (PyTorch reference only: {obstacle})" if obstacle else name)
-    return BuildInfo(native.compiler, instruction_sets()[native.chosen_instruction_set()], native.cuda_build, gpus)
+    return BuildInfo(
+        native.compiler, instruction_sets()[native.chosen_instruction_set()], native.cuda_build, gpus
+    )
 
 
 def instruction_sets() -> list[str]:

@@ -92,7 +92,9 @@ def _check(b: Block) -> None:
         check_like(name, filters, (*models, outputs, channels, taps), b.x)
         check_like(f"{name}_bias", bias, (*models, outputs), b.x)
         if not (outputs and channels and taps):
-            raise ValueError(f"expected {name} to have an output, an input and a tap, got {tuple(filters.shape)}")
+            raise ValueError(
+                f"expected {name} to have an output, an input and a tap, got {tuple(filters.shape)}"
+            )
         channels = outputs
     check_like("gain", b.gain, (*models, channels), b.x)
     check_like("shift", b.shift, (*models, channels), b.x)
@@ -118,7 +120,9 @@ def _native_arguments(b: Block) -> tuple[Any, ...]:
     records, inputs, length = b.x.shape[-3:]
     filters = b.first.shape[-3], b.second.shape[-3], b.first.shape[-1], b.second.shape[-1]
     sizes = b.x.shape[:-3].numel(), records, length, b.pool, inputs, *filters
-    weights = [tensor.contiguous() for tensor in (b.first, b.first_bias, b.second, b.second_bias, b.gain, b.shift)]
+    weights = [
+        tensor.contiguous() for tensor in (b.first, b.first_bias, b.second, b.second_bias, b.gain, b.shift)
+    ]
     return torch.get_num_threads(), sizes, b.x.mT.contiguous(), weights
 
 

@@ -42,11 +42,14 @@ def icnn_size(dim: int, hidden: Sequence[int]) -> int:
     if not 1 <= len(hidden) <= MOST_LAYERS:
         raise ValueError(f"expected 1 to {MOST_LAYERS} hidden layers, got {len(hidden)}")
     if not (1 <= dim <= MOST_WIDTH and min(hidden) >= 1 and max(hidden) <= MOST_WIDTH):
-        raise ValueError(f"expected a dimension and widths of 1 to {MOST_WIDTH}, got {dim} and {tuple(hidden)}")
-    return convex_start(dim, hidden) + sum([below * above for below, above in pairwise([*hidden, 1])])
+        raise ValueError(
+            f"expected a dimension and widths of 1 to {MOST_WIDTH}, got {dim} and {tuple(hidden)}"
+        )
+    return icnn_convex_start(dim, hidden) + sum([below * above for below, above in pairwise([*hidden, 1])])
 
 
-def convex_start(dim: int, hidden: Sequence[int]) -> int:
+def icnn_convex_start(dim: int, hidden: Sequence[int]) -> int:
+    """Where the convex weights begin. They run to the end of the vector."""
     return (dim + 1) * (sum(hidden) + dim)
 
 
@@ -106,11 +109,15 @@ def check_network(x: Tensor, weights: Tensor, hidden: Sequence[int], name: str =
     check_like(name, weights, shape, x)
 
 
-def _run(x: Tensor, weights: Tensor, hidden: Sequence[int], of_gradient: bool, *tensors: Tensor | None) -> None:
+def _run(
+    x: Tensor, weights: Tensor, hidden: Sequence[int], of_gradient: bool, *tensors: Tensor | None
+) -> None:
     models, (rows, dim) = x.shape[:-2].numel(), x.shape[-2:]
     if models and rows:
         threads = torch.get_num_threads()
-        native.icnn(threads, x.contiguous(), weights.contiguous(), models, rows, dim, hidden, of_gradient, *tensors)
+        native.icnn(
+            threads, x.contiguous(), weights.contiguous(), models, rows, dim, hidden, of_gradient, *tensors
+        )
 
 
 def _define_pass(name: str, of_gradient: bool, reference: Function) -> Function:
@@ -149,8 +156,8 @@ def _define_pass(name: str, of_gradient: bool, reference: Function) -> Function:
         return tuple(g if want else dense_empty(g, False) for g, want in zip(gradients, wanted, strict=True))
 
     backward_op = define(
-        f"{name}_backward(Tensor x, Tensor weights, int[] hidden, Tensor upstream, bool for_x, bool for_weights)"
-        " -> (Tensor, Tensor)",
+        f"{name}_backward(Tensor x, Tensor weights, int[] hidden, Tensor upstream,"
+        " bool for_x, bool for_weights) -> (Tensor, Tensor)",
         check=check_backward,
         fake=fake_backward,
         kernel=kernel_backward,

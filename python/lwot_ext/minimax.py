@@ -10,7 +10,7 @@ from ._backend import native
 from ._checks import check_at_least, check_axes, check_like
 from ._ops import define_update
 from ._random import random_bits
-from .icnn import check_network, convex_start, forward_reference, gradient_reference
+from .icnn import check_network, forward_reference, gradient_reference, icnn_convex_start
 from .invert import reference as invert_reference
 from .optim import AdamState, adam_reference, check_adam
 
@@ -35,9 +35,12 @@ def minimax_(
     """Trains two ICNNs in place, so that the gradient of psi carries x's distribution onto y's.
 
     An iteration is `map_steps` projected Adam steps in which psi lowers
-    J = mean(phi(grad psi(x)) - <x, grad psi(x)>) - mean(phi(y)), then `potential_steps` in which phi raises it.
-    Between the two, `refine_steps` of `icnn_invert_` take grad psi(x) nearer to J's true minimum, so that phi
-    cannot profit from psi's errors. The published algorithm has none.
+
+        J = mean(phi(grad psi(x)) - <x, grad psi(x)>) - mean(phi(y)),
+
+    then `potential_steps` in which phi raises it. Between the two, `refine_steps` of `icnn_invert_` take
+    grad psi(x) nearer to J's true minimum, so that phi cannot profit from psi's errors. The published
+    algorithm has none.
 
     x and y are ([models,] n, dim), each with its own n. A batch of n or more is the whole set; a smaller
     one is drawn with replacement, from `keys` (int64, one for each model) and the count of steps.
@@ -73,7 +76,7 @@ def _name(args: tuple[Any, ...]) -> _Arguments:
 
 def reference(a: _Arguments) -> None:
     dim, size = a.x.shape[-1], a.psi.weights.shape[-1]
-    convex = convex_start(dim, a.hidden)
+    convex = icnn_convex_start(dim, a.hidden)
     index = torch.arange(size, device=a.x.device)
     group = torch.where(index >= convex, 2, torch.where(index >= convex - (dim + 1) * dim, 0, 1))
 
@@ -132,7 +135,9 @@ def _kernel(a: _Arguments) -> None:
     phi = potential(a.phi, a.y, a.y_batch, a.potential_steps)
     sizes = a.keys.numel(), a.x.shape[-1], a.hidden, a.iterations, a.refine_steps
     threads = torch.get_num_threads()
-    native.minimax(threads, psi, phi, a.rates.contiguous(), a.keys.contiguous(), *sizes, a.beta1, a.beta2, a.eps)
+    native.minimax(
+        threads, psi, phi, a.rates.contiguous(), a.keys.contiguous(), *sizes, a.beta1, a.beta2, a.eps
+    )
 
 
 _minimax = define_update(

@@ -59,7 +59,13 @@ def check_adam(state: AdamState, beta1: float, beta2: float, eps: float) -> None
 
 
 def adam_reference(
-    state: AdamState, gradient: Tensor, rates: Tensor, beta1: float, beta2: float, eps: float, convex_start: int
+    state: AdamState,
+    gradient: Tensor,
+    rates: Tensor,
+    beta1: float,
+    beta2: float,
+    eps: float,
+    convex_start: int,
 ) -> None:
     """`rates` broadcasts against the weights."""
     weights, moments, steps = state

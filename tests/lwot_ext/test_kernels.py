@@ -14,7 +14,12 @@ ICNN_OPS = [lwot_ext.icnn_forward, lwot_ext.icnn_gradient]
 def random_network(seed):
     draw = random.Random(seed)
     hidden = [draw.choice([1, 3, 16, 17, 37, 64, 70]) for _ in range(draw.randint(1, 3))]
-    return draw.choice([(), (), (1,), (3,)]), draw.choice([1, 2, 5, 13, 33]), draw.choice([1, 2, 7, 16, 21]), hidden
+    return (
+        draw.choice([(), (), (1,), (3,)]),
+        draw.choice([1, 2, 5, 13, 33]),
+        draw.choice([1, 2, 7, 16, 21]),
+        hidden,
+    )
 
 
 NETWORKS = [
@@ -49,7 +54,9 @@ def test_icnn_invert(backend, models, n, dim, hidden):
     x, y = torch.randn(2, *models, n, dim)
     weights = random_weights(dim, hidden, models)
     with lwot_ext.kernels_only():
-        actual = lwot_ext.icnn_invert_(x.to(backend, copy=True), y.to(backend), weights.to(backend), hidden, 4)
+        actual = lwot_ext.icnn_invert_(
+            x.to(backend, copy=True), y.to(backend), weights.to(backend), hidden, 4
+        )
     assert_near(actual, lwot_ext.icnn_invert_(x.double(), y.double(), weights.double(), hidden, 4), 1e-3)
 
 
@@ -65,7 +72,9 @@ def random_convolution(seed):
 def check_block(device, models, n, length, pool, *sizes, dropout=0.25):
     keys = torch.randint(-(2**62), 2**62, models)
     tensors = torch.randn(*models, n, sizes[0], length), *random_block(*sizes, models)
-    assert_matches_reference(lambda x, *w: lwot_ext.conv1d_block(x, *w, pool, dropout, keys.to(x.device)), tensors, device)
+    assert_matches_reference(
+        lambda x, *w: lwot_ext.conv1d_block(x, *w, pool, dropout, keys.to(x.device)), tensors, device
+    )
 
 
 @pytest.mark.parametrize(
@@ -85,7 +94,9 @@ def test_conv1d_block(backend, case):
 
 def test_conv1d_block_without_dropout_or_gradient_in_x(backend):
     x = torch.randn(2, 2, 1400)
-    assert_matches_reference(lambda *w: lwot_ext.conv1d_block(x.to(w[0]), *w, 4), random_block(2, 8, 3, 3, 7), backend)
+    assert_matches_reference(
+        lambda *w: lwot_ext.conv1d_block(x.to(w[0]), *w, 4), random_block(2, 8, 3, 3, 7), backend
+    )
 
 
 @pytest.mark.parametrize("shape", [(), (1,), (3, 37), (2, 1001)])
@@ -112,7 +123,9 @@ def test_adam_step_matches_torch(backend, models, size, convex_start, dtype):
     assert (state.steps == 5).all()
 
 
-def check_minimax(device, models, dim, hidden, counts, batch_size, map_steps=2, potential_steps=2, refine_steps=0):
+def check_minimax(
+    device, models, dim, hidden, counts, batch_size, map_steps=2, potential_steps=2, refine_steps=0
+):
     start = [random_weights(dim, hidden, models) for _ in range(2)]
     x, y = (torch.randn(*models, count, dim) for count in counts)
     rates, keys = 0.01 * torch.rand(*models, 2, 3), torch.randint(-(2**62), 2**62, models)
@@ -180,7 +193,9 @@ class TestFullSize:
         threads(count)
         hidden = [256, 64, 64, 64]
         tensors = torch.randn(*models, n, 64), random_weights(64, hidden, models)
-        assert_matches_reference(lambda x, weights: op(x, weights, hidden), tensors, backend, second_order=False)
+        assert_matches_reference(
+            lambda x, weights: op(x, weights, hidden), tensors, backend, second_order=False
+        )
 
     @pytest.mark.parametrize(("models", "batch_size"), [((), (20, 80)), ((3,), (300, 200))])
     def test_minimax(self, backend, threads, count, models, batch_size):
@@ -188,7 +203,13 @@ class TestFullSize:
         check_minimax(backend, models, 64, [256, 64, 37], (400, 80), batch_size)
 
     @pytest.mark.parametrize(
-        "case", [((), 1, 6024, 10, 1, 8, 8, 10, 10), ((2,), 7, 150, 4, 16, 32, 32, 5, 5), ((), 1, 700, 3, 132, 20, 9, 3, 4)], ids=str
+        "case",
+        [
+            ((), 1, 6024, 10, 1, 8, 8, 10, 10),
+            ((2,), 7, 150, 4, 16, 32, 32, 5, 5),
+            ((), 1, 700, 3, 132, 20, 9, 3, 4),
+        ],
+        ids=str,
     )
     def test_conv1d_block(self, backend, threads, count, case):
         threads(count)

@@ -44,10 +44,14 @@ def test_clamp_has_gradient_one_at_zero_and_none_below(dtype):
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
 def test_conv1d_block_is_torchs_own_layers():
     x = torch.randn(3, 2, 43).double()
-    first, first_bias, second, second_bias, gain, shift = weights = [w.double() for w in random_block(2, 5, 4, 10, 3)]
+    first, first_bias, second, second_bias, gain, shift = weights = [
+        w.double() for w in random_block(2, 5, 4, 10, 3)
+    ]
     hidden = F.conv1d(x, first, first_bias, padding="same").relu()
     pooled = F.max_pool1d(F.conv1d(hidden, second, second_bias, padding="same"), 4)
-    torch.testing.assert_close(lwot_ext.conv1d_block(x, *weights, 4), F.group_norm(pooled, 1, gain, shift).relu())
+    torch.testing.assert_close(
+        lwot_ext.conv1d_block(x, *weights, 4), F.group_norm(pooled, 1, gain, shift).relu()
+    )
 
 
 def test_dropout_removes_its_share_and_keeps_the_mean():

@@ -31,7 +31,10 @@ def inputs_of(name, device="cpu", dtype=torch.float32, n=4, models=()):
         tensors = torch.randn(*models, n, 2, 11), *random_block(2, 3, 2, 4, 3, models)
     else:
         weights = random_weights(3, HIDDEN, models)
-        tensors = torch.randn(*models, n, 3), torch.where(weights == 0, 0.1, weights)  # off the clamp's corner
+        tensors = (
+            torch.randn(*models, n, 3),
+            torch.where(weights == 0, 0.1, weights),
+        )  # off the clamp's corner
     return tuple(tensor.to(device, dtype).requires_grad_() for tensor in tensors)
 
 
@@ -75,7 +78,9 @@ class TestDifferentiable:
 
     def test_finite_differences(self, name):
         inputs = inputs_of(name, dtype=torch.float64, n=2)
-        assert torch.autograd.gradcheck(FUNCTIONS[name], inputs, check_forward_ad=True, check_batched_grad=True)
+        assert torch.autograd.gradcheck(
+            FUNCTIONS[name], inputs, check_forward_ad=True, check_batched_grad=True
+        )
         assert torch.autograd.gradgradcheck(FUNCTIONS[name], inputs, check_fwd_over_rev=True, fast_mode=True)
 
     def test_compile(self, name, device):
@@ -125,7 +130,9 @@ class TestDifferentiable:
         strided = [torch.stack([tensor, tensor], -1)[..., 1] for tensor in inputs]
         with lwot_ext.kernels_only():
             for others in (views, strided):
-                assert_all_near(with_gradients(FUNCTIONS[name], others), with_gradients(FUNCTIONS[name], inputs))
+                assert_all_near(
+                    with_gradients(FUNCTIONS[name], others), with_gradients(FUNCTIONS[name], inputs)
+                )
 
     @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
     @pytest.mark.parametrize(("n", "models"), [(0, ()), (0, (2,)), (3, (0,))])
@@ -169,7 +176,9 @@ class TestDifferentiable:
             captured = with_gradients(FUNCTIONS[name], inputs)
         inputs[0].data.normal_()
         graph.replay()
-        assert_all_near(captured, with_gradients(FUNCTIONS[name], [t.detach().requires_grad_() for t in inputs]))
+        assert_all_near(
+            captured, with_gradients(FUNCTIONS[name], [t.detach().requires_grad_() for t in inputs])
+        )
 
 
 class TestUpdates:
@@ -178,7 +187,9 @@ class TestUpdates:
         torch.library.opcheck(OPS.project_nonnegative_, (x,))
         torch.library.opcheck(OPS.icnn_invert_, (x, x.cos(), psi.weights, HIDDEN, 2))
         torch.library.opcheck(OPS.adam_step_, (*psi, phi.weights, rates[0, 0], 0.9, 0.99, 1e-8, 4))
-        torch.library.opcheck(OPS.minimax_, (*psi, *phi, x, y, rates, key, HIDDEN, 2, 2, 1, 1, 4, 5, 0.5, 0.9, 1e-8))
+        torch.library.opcheck(
+            OPS.minimax_, (*psi, *phi, x, y, rates, key, HIDDEN, 2, 2, 1, 1, 4, 5, 0.5, 0.9, 1e-8)
+        )
 
     def test_compile(self, device):
         arguments = minimax_arguments(device)
@@ -229,9 +240,13 @@ class TestUpdates:
         ],
     )
     def test_bad_arguments_are_named(self, change, message):
-        arguments = dict(zip(["psi", "phi", "x", "y", "rates", "keys"], minimax_arguments("cpu"), strict=True))
+        arguments = dict(
+            zip(["psi", "phi", "x", "y", "rates", "keys"], minimax_arguments("cpu"), strict=True)
+        )
         with pytest.raises(ValueError, match=message):
-            lwot_ext.minimax_(**arguments | {"hidden": HIDDEN, "iterations": 1, "batch_size": (4, 4)} | change)
+            lwot_ext.minimax_(
+                **arguments | {"hidden": HIDDEN, "iterations": 1, "batch_size": (4, 4)} | change
+            )
 
 
 def test_a_signal_shorter_than_the_pool_is_refused():
@@ -243,7 +258,9 @@ def test_the_backward_op_survives_corrupt_saved_tensors():
     arguments = *(tensor.detach() for tensor in inputs_of("conv1d_block")), 3, 0.0, None
     y, normalised, winners, spread = OPS.conv1d_block_forward(*arguments)
     for place in (-(2**31), 2**31 - 1):
-        gradients = OPS.conv1d_block_backward(*arguments, y, normalised, winners.fill_(place), spread, y, True)
+        gradients = OPS.conv1d_block_backward(
+            *arguments, y, normalised, winners.fill_(place), spread, y, True
+        )
         assert all(gradient.isfinite().all() for gradient in gradients)
     with pytest.raises(ValueError, match="winners must be"):
         OPS.conv1d_block_backward(*arguments, y, normalised, winners[1:], spread, y, True)
@@ -252,7 +269,14 @@ def test_the_backward_op_survives_corrupt_saved_tensors():
 def test_raw_calls_refuse_memory_that_is_not_there():
     with torch._subclasses.FakeTensorMode():
         fake = torch.ones(4)
-    for tensor in (fake, torch.ones(3), torch.ones(8)[::2], torch.ones(4).double(), torch.ones(4).to_sparse(), None):
+    for tensor in (
+        fake,
+        torch.ones(3),
+        torch.ones(8)[::2],
+        torch.ones(4).double(),
+        torch.ones(4).to_sparse(),
+        None,
+    ):
         with pytest.raises((ValueError, TypeError, RuntimeError, BufferError)):
             _backend.native.project(1, tensor, 4)
 

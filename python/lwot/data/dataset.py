@@ -1,0 +1,174 @@
+"""A structure's records, checked once so that the rest of lwot can trust them."""
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ..errors import InputError
+
+REQUIRED = ("signals", "baselines", "paths", "sampling_rate")
+FIELDS = (*REQUIRED, "frequency", "labels", "label_names", "label_ranges", "transducers", "healthy")
+
+
+class Dataset:
+    """Pitch-catch records of one structure. docs/formats.md describes each field."""
+
+    signals: NDArray[np.float32]  # (records, paths, samples)
+    baselines: NDArray[np.float32]  # (1 or records, paths, samples)
+    paths: NDArray[np.int64]  # (paths, 2): actuator and sensor, from 0
+    sampling_rate: float  # Hz
+    frequency: float | None  # Hz
+    labels: NDArray[np.float64] | None  # (records, labels); a row of NaN is unlabelled
+    label_names: tuple[str, ...] | None
+    label_ranges: NDArray[np.float64] | None  # (labels, 2)
+    transducers: NDArray[np.float64] | None  # (transducers, 2), metres
+    healthy: NDArray[np.bool_] | None  # (records,)
+
+    def __init__(
+        self,
+        signals: ArrayLike,
+        baselines: ArrayLike,
+        paths: ArrayLike,
+        sampling_rate: ArrayLike,
+        frequency: ArrayLike | None = None,
+        labels: ArrayLike | None = None,
+        label_names: ArrayLike | None = None,
+        label_ranges: ArrayLike | None = None,
+        transducers: ArrayLike | None = None,
+        healthy: ArrayLike | None = None,
+    ) -> None:
+        self.signals = _array("signals", signals, np.float32, "records", "paths", "samples")
+        records, path_count, samples = self.signals.shape
+        if not self.signals.size:
+            raise InputError(
+                f"signals is empty: it has {records} records, {path_count} paths and {samples} samples"
+            )
+        baselines = np.asarray(baselines)[None] if np.ndim(baselines) == 2 else baselines
+        self.baselines = _array("baselines", baselines, np.float32, f"1 or {records}", path_count, samples)
+        if len(self.baselines) not in (1, records):
+            raise InputError(
+                f"expected 1 baseline, or {records} (one for each record), got {len(self.baselines)}"
+            )
+        self.paths = _paths(paths, path_count)
+        self.sampling_rate = _hertz("sampling_rate", sampling_rate)
+        self.frequency = None if frequency is None else _hertz("frequency", frequency)
+        if self.frequency and 2 * self.frequency > self.sampling_rate:
+            raise InputError(
+                f"frequency ({self.frequency:g} Hz) is over half of sampling_rate ({self.sampling_rate:g} Hz)"
+            )
+
+        self.labels = None if labels is None else _labels(labels, records)
+        count = "labels" if self.labels is None else self.labels.shape[1]
+        if label_names is None and isinstance(count, int):
+            label_names = [f"label_{i}" for i in range(count)]
+        self.label_names = None if label_names is None else _names(label_names, count)
+        self.label_ranges = None if label_ranges is None else _ranges(label_ranges, count, self)
+
+        self.transducers = self.healthy = None
+        if transducers is not None:
+            self.transducers = _array("transducers", transducers, np.float64, "transducers", 2)
+            if self.paths.max() >= len(self.transducers):
+                raise InputError(
+                    f"paths uses transducer {self.paths.max()}, but there are {len(self.transducers)}, "
+                    "counted from 0"
+                )
+        if healthy is not None:
+            flags = _array("healthy", healthy, np.float64, records)
+            if not np.isin(flags, (0, 1)).all():
+                raise InputError("healthy must hold only true and false")
+            self.healthy = flags.astype(np.bool_)
+
+    def __len__(self) -> int:
+        return len(self.signals)
+
+    def __repr__(self) -> str:
+        records, paths, samples = self.signals.shape
+        labelled = len(self.labelled())
+        return f"<Dataset: {records} records ({labelled} labelled), {paths} paths, {samples} samples>"
+
+    def __getitem__(self, records: int | slice | ArrayLike) -> "Dataset":
+        """Some of the records, with their baselines and labels."""
+        chosen = np.atleast_1d(np.arange(len(self))[records])  # type: ignore[index]
+        fields = {name: getattr(self, name) for name in FIELDS}
+        for name in ("signals", "baselines", "labels", "healthy"):
+            if fields[name] is not None and len(fields[name]) == len(self):
+                fields[name] = fields[name][chosen]
+        return Dataset(**fields)
+
+    def labelled(self) -> NDArray[np.intp]:
+        """The numbers of the records that have labels."""
+        return np.arange(0) if self.labels is None else np.flatnonzero(~np.isnan(self.labels[:, 0]))
+
+
+def _array(name: str, value: ArrayLike, dtype: type, *shape: int | str, finite: bool = True) -> NDArray:
+    """A named size in `shape` may be anything."""
+    array = np.asarray(value)
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"expected {name} to hold real numbers, got {array.dtype}")
+    if array.ndim != len(shape) or any(
+        isinstance(a, int) and a != b for a, b in zip(shape, array.shape, strict=True)
+    ):
+        raise InputError(f"expected {name} to have shape ({', '.join(map(str, shape))}), got {array.shape}")
+    with np.errstate(over="ignore"):
+        array = np.ascontiguousarray(array, dtype)
+    # The extremes show any NaN or infinity, with no second array.
+    if finite and not np.isfinite([array.min(initial=0), array.max(initial=0)]).all():
+        where = [int(i) for i in np.unravel_index(np.isfinite(array).argmin(), array.shape)]
+        raise InputError(f"{name}{where} is {array[tuple(where)]}, where a finite number was expected")
+    return array
+
+
+def _hertz(name: str, value: ArrayLike) -> float:
+    hertz = float(_array(name, np.ravel(value), np.float64, 1)[0])
+    if hertz <= 0:
+        raise InputError(f"expected {name} to be a positive number of Hz, got {hertz:g}")
+    return hertz
+
+
+def _paths(value: ArrayLike, count: int) -> NDArray[np.int64]:
+    paths = _array("paths", value, np.float64, count, 2)
+    if ((paths < 0) | (paths > 2**31) | (paths % 1 != 0)).any():
+        raise InputError("paths must hold transducers' numbers, which are whole and count from 0")
+    distinct, repeats = np.unique(paths.astype(np.int64), axis=0, return_counts=True)
+    if repeats.max() > 1:
+        raise InputError(f"paths lists {distinct[repeats.argmax()].tolist()} more than once")
+    return paths.astype(np.int64)
+
+
+def _labels(value: ArrayLike, records: int) -> NDArray[np.float64]:
+    column = np.asarray(value)[:, None] if np.ndim(value) == 1 else value
+    labels = _array("labels", column, np.float64, records, "labels", finite=False)
+    if not labels.size:
+        raise InputError("labels has no columns: leave it out for unlabelled records")
+    broken = ~(np.isfinite(labels).all(1) | np.isnan(labels).all(1))
+    if broken.any():
+        record = broken.argmax()
+        raise InputError(
+            f"record {record} has the labels {labels[record].tolist()}: give all of them, or all NaN"
+        )
+    return labels
+
+
+def _names(value: ArrayLike, count: int | str) -> tuple[str, ...]:
+    names = tuple(
+        (name.decode() if isinstance(name, bytes) else str(name)).strip() for name in np.ravel(value)
+    )
+    if isinstance(count, int) and len(names) != count:
+        raise InputError(f"expected {count} label_names, got {len(names)}")
+    if len({name.casefold() for name in names if name}) < len(names):
+        raise InputError(f"label_names must differ, and none may be empty: got {list(names)}")
+    return names
+
+
+def _ranges(value: ArrayLike, count: int | str, data: Dataset) -> NDArray[np.float64]:
+    ranges = _array("label_ranges", np.atleast_2d(np.asarray(value)), np.float64, count, 2)
+    low, high = ranges.T
+    if (low > high).any():
+        raise InputError(f"each row of label_ranges must be (lowest, highest): got {ranges.tolist()}")
+    if data.labels is not None and data.label_names:
+        slack = 1e-6 * np.abs(ranges).max(1)  # for labels that were stored as float32
+        for record, label in np.argwhere((data.labels < low - slack) | (data.labels > high + slack))[:1]:
+            raise InputError(
+                f"record {record} has {data.label_names[label]} = {data.labels[record, label]:g}, "
+                f"outside its label_ranges {ranges[label].tolist()}: are they in the same unit?"
+            )
+    return ranges

@@ -1,0 +1,66 @@
+"""The one training loop, and the optimiser of the losses that alternate in it."""
+
+from collections.abc import Callable, Iterable
+
+import torch
+from torch import Tensor, nn
+
+import lwot_ext
+
+from ..errors import DivergenceError
+
+Progress = Callable[[float], None]  # told the fraction that is done
+
+_CHECK_EVERY = 20  # a check makes the host wait for a GPU
+
+
+def run_training(rounds: int, one_round: Callable[[int], Tensor], progress: Progress | None = None) -> Tensor:
+    """Calls one_round(0), one_round(1), ..., which steps its players in turn and returns their losses.
+
+    Returns the losses of all the rounds, and raises once one is not finite.
+    """
+    history: list[Tensor] = []
+    for first in range(0, rounds, _CHECK_EVERY):
+        losses = []
+        for index in range(first, min(first + _CHECK_EVERY, rounds)):
+            losses.append(one_round(index).detach())
+            if progress:
+                progress((index + 1) / rounds)
+        history.append(torch.stack(losses))
+        check_finite(history[-1:], f"{(first + len(losses)) / rounds:.0%} of the way through")
+    return torch.cat(history) if history else torch.empty(0)
+
+
+def check_finite(tensors: Iterable[Tensor], when: str) -> None:
+    if not all(tensor.isfinite().all() for tensor in tensors):
+        raise DivergenceError(f"training diverged to NaN or infinity {when}; try a lower learning rate")
+
+
+class Adam:
+    """Adam over a stack's parameters, which it moves into one buffer for a single fused step."""
+
+    def __init__(
+        self, parameters: Iterable[nn.Parameter], rate: float, convex_start: int | None = None
+    ) -> None:
+        self.parameters, self._convex_start = list(parameters), convex_start
+        weights = torch.cat([parameter.detach().flatten(1) for parameter in self.parameters], 1)
+        pieces = weights.split([parameter[0].numel() for parameter in self.parameters], 1)
+        for parameter, piece in zip(self.parameters, pieces, strict=True):
+            parameter.data = piece.view(parameter.shape)
+        self._state, self._rates = (
+            lwot_ext.AdamState.start(weights),
+            weights.new_full(weights.shape[:1], rate),
+        )
+
+    def step(self, gradients: Iterable[Tensor]) -> None:
+        gradient = torch.cat([piece.flatten(1) for piece in gradients], 1)
+        lwot_ext.adam_step_(self._state, gradient, self._rates, convex_start=self._convex_start)
+
+
+def minimise(losses: Tensor, *optimisers: Adam) -> Tensor:
+    """One step of each optimiser down `losses`, one for each model, which it returns."""
+    parameters = [parameter for optimiser in optimisers for parameter in optimiser.parameters]
+    gradients = iter(torch.autograd.grad(losses.sum(), parameters))
+    for optimiser in optimisers:
+        optimiser.step([next(gradients) for _ in optimiser.parameters])
+    return losses

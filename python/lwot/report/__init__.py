@@ -1,0 +1,1 @@
+"""Presents results, and computes nothing."""

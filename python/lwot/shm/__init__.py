@@ -1,0 +1,1 @@
+"""Structural health monitoring: from records to damage labels, and from one structure to another."""

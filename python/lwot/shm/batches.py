@@ -1,0 +1,59 @@
+"""Batches and dropout keys for a stack of models. Each model draws from its own generator alone."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class Examples(NamedTuple):
+    inputs: Tensor  # (records, 1, length)
+    labels: Tensor  # (records, labels), in [0, 1]
+
+
+class Batches:
+    """A batch is the model's source records followed by its target records; either part may be absent."""
+
+    def __init__(
+        self,
+        examples: Sequence[Sequence[Examples]],
+        sizes: Sequence[int],
+        generators: Sequence[torch.Generator],
+        device: torch.device,
+    ) -> None:
+        """examples[model][part] gives sizes[part] records of each batch."""
+        self.sizes, self.generators = list(sizes), generators
+        every = [part for parts in examples for part in parts]
+        self._table = Examples(*(torch.cat(column).to(device) for column in zip(*every, strict=True)))
+        rows = iter(torch.arange(len(self._table.labels)).split([len(part.labels) for part in every]))
+        self._rows = [[next(rows) for _ in parts] for parts in examples]
+        self._keys = torch.stack([torch.randint(2**55, (), generator=g) for g in generators]).to(device)
+        whole = all(len(own) == size for parts in self._rows for own, size in zip(parts, sizes, strict=True))
+        self._only_batch = self._gather([torch.cat(parts) for parts in self._rows]) if whole else None
+
+    def sample(self) -> Examples:
+        """(models, records, ...), without replacement."""
+        if self._only_batch:
+            return self._only_batch
+        chosen = []
+        for parts, generator in zip(self._rows, self.generators, strict=True):
+            drawn = zip(parts, self.sizes, strict=True)
+            chosen.append(
+                torch.cat([own[torch.randperm(len(own), generator=generator)[:size]] for own, size in drawn])
+            )
+        return self._gather(chosen)
+
+    def fresh_keys(self) -> Tensor:
+        self._keys = self._keys + 1
+        return self._keys
+
+    def split(self, tensor: Tensor) -> Sequence[Tensor]:
+        """The parts of anything that has a row for each record of a batch."""
+        return tensor.split(self.sizes, 1)
+
+    def _gather(self, rows: list[Tensor]) -> Examples:
+        index = torch.stack(rows).to(self._keys.device)
+        return Examples(
+            *(column.index_select(0, index.flatten()).unflatten(0, index.shape) for column in self._table)
+        )
