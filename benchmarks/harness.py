@@ -1,0 +1,108 @@
+"""Times one contender at one workload, once its numbers are seen to be lwot's."""
+
+import functools
+import itertools
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+import pytest
+import torch
+
+import lwot_ext
+
+
+class Case(NamedTuple):
+    name: str
+    workload: Callable
+    options: dict
+    peers: tuple = ("PyTorch",)
+    target: tuple = (1, 1)  # the ratio to the fastest peer that is aimed at: on a CPU, and on a GPU
+
+
+def each_contender(cases):
+    pairs = [(case, contender) for case in cases for contender in ("lwot", *case.peers)]
+    return pytest.mark.parametrize(("case", "contender"), pairs, ids=[f"{case.name}: {who}" for case, who in pairs])
+
+
+def measure(benchmark, device, case, contender, seconds=1.0, memory=False):
+    if contender == "JAX":
+        pytest.importorskip("jax")
+    run, numbers = _set_up(case, contender, device)
+    if contender != "lwot":
+        expected = _set_up(case, "lwot", device)[1]
+        # Adam's first steps are signs, so rounding flips a few entries outright.
+        assert (numbers - expected).norm() < 0.05 * expected.norm()
+    else:
+        assert numbers.isfinite().all()
+
+    with lwot_ext.kernels_only():
+        timed = run.timed
+        if device == "cuda" and contender != "JAX":
+            in_graph = contender != "PyTorch" and case.workload.__name__ != "own_loop"
+            timed = _synchronised(_in_cuda_graph(timed) if in_graph else timed)
+        timed()
+        start = time.perf_counter()
+        timed()
+        rounds = int(min(2000, max(3, seconds / (time.perf_counter() - start))))
+        benchmark.group = case.name
+        benchmark.pedantic(timed, rounds=rounds, warmup_rounds=rounds // 10)
+        benchmark.extra_info.update(contender=contender, repeats=run.repeats, target=case.target[device == "cuda"])
+        if run.multiply_adds:
+            benchmark.extra_info["floor"] = 2 * run.multiply_adds / matrix_product_rate(device)
+        if memory:
+            benchmark.extra_info["peak_bytes"] = _peak_bytes(run.timed, device)
+
+
+@functools.cache
+def matrix_product_rate(device):
+    """FLOP/s of a large torch.mm, at its best."""
+    side = 8192 if device == "cuda" else 2048
+    a = torch.randn(side, side, device=device)
+    out, times = torch.empty_like(a), []
+    for _ in range(8):
+        start = time.perf_counter()
+        torch.mm(a, a, out=out)[0, 0].item()
+        times.append(time.perf_counter() - start)
+    return 2 * side**3 / min(times)
+
+
+def _set_up(case, contender, device):
+    torch.manual_seed(0)
+    if "compiled" in contender:
+        torch.compiler.reset()
+    with lwot_ext.kernels_only():
+        run = case.workload(contender, device, **case.options)
+        return run, torch.cat([tensor.detach().cpu().flatten() for tensor in run.checked()])
+
+
+def _in_cuda_graph(function):
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        for _ in range(3):
+            function()
+    with torch.cuda.graph(graph, stream=stream):
+        function()
+    return graph.replay
+
+
+def _synchronised(function):
+    def run():
+        function()
+        torch.cuda.synchronize()
+
+    return run
+
+
+def _peak_bytes(function, device):
+    """Beyond the inputs and the weights. lwot's scratch memory comes from torch's allocator, and counts."""
+    if device == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        function()
+        return torch.cuda.max_memory_allocated() - before
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True) as profile:
+        function()
+    events = [event for event in profile.profiler.kineto_results.events() if event.name() == "[memory]"]
+    return max(itertools.accumulate(event.nbytes() for event in sorted(events, key=lambda e: e.start_ns())), default=0)
