@@ -7,9 +7,13 @@ from .results import collect, ratio_table
 
 
 def pytest_addoption(parser):
-    parser.addoption("--device", default="cuda" if torch.cuda.is_available() else "cpu", choices=["cpu", "cuda"])
+    parser.addoption(
+        "--device", default="cuda" if torch.cuda.is_available() else "cpu", choices=["cpu", "cuda"]
+    )
     parser.addoption("--instruction-set", default=lwot_ext.instruction_sets()[0])
-    parser.addoption("--tf32", action="store_true", help="let the peers use TF32; lwot's kernels are always float32")
+    parser.addoption(
+        "--tf32", action="store_true", help="let the peers use TF32; lwot's kernels are always float32"
+    )
     parser.addoption("--sweep", action="store_true", help="also run the sweep over sizes")
 
 

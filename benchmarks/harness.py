@@ -1,6 +1,5 @@
 """Times one contender at one workload, once its numbers are seen to be lwot's."""
 
-import functools
 import itertools
 import time
 from collections.abc import Callable
@@ -10,6 +9,8 @@ import pytest
 import torch
 
 import lwot_ext
+
+from .peak import peak_flops
 
 
 class Case(NamedTuple):
@@ -22,7 +23,9 @@ class Case(NamedTuple):
 
 def each_contender(cases):
     pairs = [(case, contender) for case in cases for contender in ("lwot", *case.peers)]
-    return pytest.mark.parametrize(("case", "contender"), pairs, ids=[f"{case.name}: {who}" for case, who in pairs])
+    return pytest.mark.parametrize(
+        ("case", "contender"), pairs, ids=[f"{case.name}: {who}" for case, who in pairs]
+    )
 
 
 def measure(benchmark, device, case, contender, seconds=1.0, memory=False):
@@ -47,24 +50,13 @@ def measure(benchmark, device, case, contender, seconds=1.0, memory=False):
         rounds = int(min(2000, max(3, seconds / (time.perf_counter() - start))))
         benchmark.group = case.name
         benchmark.pedantic(timed, rounds=rounds, warmup_rounds=rounds // 10)
-        benchmark.extra_info.update(contender=contender, repeats=run.repeats, target=case.target[device == "cuda"])
+        benchmark.extra_info.update(
+            contender=contender, repeats=run.repeats, target=case.target[device == "cuda"]
+        )
         if run.multiply_adds:
-            benchmark.extra_info["floor"] = 2 * run.multiply_adds / matrix_product_rate(device)
+            benchmark.extra_info["floor"] = 2 * run.multiply_adds / peak_flops(device)
         if memory:
             benchmark.extra_info["peak_bytes"] = _peak_bytes(run.timed, device)
-
-
-@functools.cache
-def matrix_product_rate(device):
-    """FLOP/s of a large torch.mm, at its best."""
-    side = 8192 if device == "cuda" else 2048
-    a = torch.randn(side, side, device=device)
-    out, times = torch.empty_like(a), []
-    for _ in range(8):
-        start = time.perf_counter()
-        torch.mm(a, a, out=out)[0, 0].item()
-        times.append(time.perf_counter() - start)
-    return 2 * side**3 / min(times)
 
 
 def _set_up(case, contender, device):
@@ -102,7 +94,12 @@ def _peak_bytes(function, device):
         before = torch.cuda.memory_allocated()
         function()
         return torch.cuda.max_memory_allocated() - before
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True) as profile:
+    with torch.profiler.profile(
+        activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True
+    ) as profile:
         function()
     events = [event for event in profile.profiler.kineto_results.events() if event.name() == "[memory]"]
-    return max(itertools.accumulate(event.nbytes() for event in sorted(events, key=lambda e: e.start_ns())), default=0)
+    return max(
+        itertools.accumulate(event.nbytes() for event in sorted(events, key=lambda e: e.start_ns())),
+        default=0,
+    )

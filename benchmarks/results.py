@@ -21,7 +21,9 @@ def collect(timings):
     results = {}
     for timing in timings:
         info = timing["extra_info"]
-        result = results.setdefault(timing["group"], Result(timing["group"], info["target"], info.get("floor")))
+        result = results.setdefault(
+            timing["group"], Result(timing["group"], info["target"], info.get("floor"))
+        )
         # Of a peer's variants, which follow a comma, the fastest stands for it.
         contender, seconds = info["contender"].split(",")[0], timing["stats"]["median"] / info["repeats"]
         if seconds < result.seconds.get(contender, float("inf")):
@@ -47,10 +49,16 @@ def ratio_table(results):
             *(three_digits(1e3 * result.seconds[who]) if who in result.seconds else "" for who in contenders),
             f"**{result.ratio:.1f}×**" if result.ratio else "",
             f"{result.target:g}×" if result.ratio else "",
-            f"{result.floor / result.seconds['lwot']:.0%}" if result.floor and "lwot" in result.seconds else "",
+            f"{result.floor / result.seconds['lwot']:.0%}"
+            if result.floor and "lwot" in result.seconds
+            else "",
         ]
         for result in results
     ]
-    columns = [column for column in zip(["Work, ms", *contenders, "Ratio", "Aim", "Share of floor"], *rows, strict=True) if any(column[1:])]
+    columns = [
+        column
+        for column in zip(["Work, ms", *contenders, "Ratio", "Aim", "Share of floor"], *rows, strict=True)
+        if any(column[1:])
+    ]
     header, *rows = map(list, zip(*columns, strict=True))
     return markdown(header, rows)

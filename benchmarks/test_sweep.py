@@ -33,13 +33,27 @@ SIGNALS = [
 
 def cases():
     for dim, hidden, batch in NETWORKS:
-        size, options = f"dim {dim}, widths {'-'.join(map(str, hidden))}, batch {batch}", {"dim": dim, "hidden": hidden}
-        yield Case(f"Forward, {size}", icnn_op, options | {"batch": batch, "gradient": False, "backward": False})
-        yield Case(f"Gradient and backward, {size}", icnn_op, options | {"batch": batch, "gradient": True, "backward": True})
+        size, options = (
+            f"dim {dim}, widths {'-'.join(map(str, hidden))}, batch {batch}",
+            {"dim": dim, "hidden": hidden},
+        )
+        yield Case(
+            f"Forward, {size}", icnn_op, options | {"batch": batch, "gradient": False, "backward": False}
+        )
+        yield Case(
+            f"Gradient and backward, {size}",
+            icnn_op,
+            options | {"batch": batch, "gradient": True, "backward": True},
+        )
         yield Case(f"Algorithm 1, {size}", algorithm_1, options | {"batch": (batch, batch)})
     for batch, channels, length in SIGNALS:
         options = {"batch": batch, "channels": channels, "length": length}
-        yield Case(f"Extractor, {batch} × {channels} × {length}", extractor, options, ("PyTorch", "PyTorch, channels last"))
+        yield Case(
+            f"Extractor, {batch} × {channels} × {length}",
+            extractor,
+            options,
+            ("PyTorch", "PyTorch, channels last"),
+        )
 
 
 @each_contender(list(cases()))

@@ -25,7 +25,9 @@ def test_target(benchmark, device, case, contender):
     measure(benchmark, device, case, contender, seconds=2)
 
 
-@each_contender([Case("Algorithm 1, batches of 65,536", algorithm_1, {"batch": (65536, 65536)}, PEERS, (2, 2))])
+@each_contender(
+    [Case("Algorithm 1, batches of 65,536", algorithm_1, {"batch": (65536, 65536)}, PEERS, (2, 2))]
+)
 def test_gpu_target(benchmark, device, case, contender):
     if device != "cuda":
         pytest.skip("the sweep has this size on the CPU")

@@ -13,6 +13,7 @@ from lwot.nn import ICNN, Extractor, stack, unstack
 from lwot.shm.batches import Batches, Examples
 from lwot.shm.methods import algorithm_2 as lwot_algorithm_2
 from lwot.shm.network import Network
+from lwot_ext.invert import reference as invert_reference
 
 from .peers import in_torch, maths
 
@@ -46,7 +47,10 @@ def changes(step, read):
 
 
 def icnn_op(contender, device, *, gradient, backward, dim=64, hidden=HIDDEN, batch=256):
-    icnn, x = trained_icnn(dim, hidden, device), torch.randn(batch, dim, device=device).requires_grad_(backward)
+    icnn, x = (
+        trained_icnn(dim, hidden, device),
+        torch.randn(batch, dim, device=device).requires_grad_(backward),
+    )
     upstream = torch.randn_like(x if gradient else x[:, 0])
     if contender == "lwot":
         parameters, function = [icnn.weights], icnn.gradient if gradient else icnn
@@ -62,21 +66,45 @@ def icnn_op(contender, device, *, gradient, backward, dim=64, hidden=HIDDEN, bat
     return Run(run, run)
 
 
-def update_op(contender, device, *, adam, size=57856):
+def projection(contender, device, *, hidden=HIDDEN):
+    """Of a network's convex weights, once one in 200 is negative. Repeats find none."""
+    icnn = trained_icnn(64, hidden, device)
+    icnn.weights.data[icnn.convex_start :: 200] = -1
+    if contender == "lwot":
+        matrices = [icnn.weights.detach()[icnn.convex_start :]]
+        step = functools.partial(lwot_ext.project_nonnegative_, *matrices)
+    else:
+        matrices = maths.icnn_parameters(icnn)[2:]
+        step = functools.partial(torch._foreach_clamp_min_, matrices, 0)
+    return Run(step, changes(step, lambda: matrices))
+
+
+def adam_step(contender, device, size=57856):
     weights, gradient = torch.randn(2, size, device=device)
-    if not adam:
-        step = functools.partial(lwot_ext.project_nonnegative_ if contender == "lwot" else torch.relu_, weights)
-    elif contender == "lwot":
+    if contender == "lwot":
         state, rate = lwot_ext.AdamState.start(weights), torch.tensor(RATE, device=device)
         step = functools.partial(lwot_ext.adam_step_, state, gradient, rate, convex_start=size // 2)
     else:
-        weights.grad, optimiser = gradient, torch.optim.Adam([weights], RATE, fused=True)
+        weights.grad = gradient
+        optimiser = torch.optim.Adam([weights], RATE, fused=True)
 
         def step():
             optimiser.step()
             weights[size // 2 :].clamp_(min=0)
 
     return Run(step, changes(step, lambda: [weights]))
+
+
+def inversion(contender, device):
+    """Seven steps on 256 rows. The peer is the op's own reference."""
+    icnn, y = trained_icnn(64, HIDDEN, device).requires_grad_(False), torch.randn(256, 64, device=device)
+
+    def run():
+        x = y.clone()
+        (lwot_ext.icnn_invert_ if contender == "lwot" else invert_reference)(x, y, icnn.weights, HIDDEN, 7)
+        return [x - y]
+
+    return Run(run, run)
 
 
 def algorithm_1_work(dim, hidden, batch, steps):
@@ -98,7 +126,9 @@ def algorithm_1(contender, device, *, batch, dim=64, hidden=HIDDEN, models=1):
         states = [lwot_ext.AdamState.start(net.weights.detach()) for net in nets]
         rates, keys = torch.full((models, 2, 3), RATE, device=device), torch.arange(models, device=device)
         arguments = *states, x.repeat(models, 1, 1), y.repeat(models, 1, 1), hidden, rates, keys
-        run = functools.partial(lwot_ext.minimax_, *arguments, iterations=repeats, batch_size=batch, betas=BETAS)
+        run = functools.partial(
+            lwot_ext.minimax_, *arguments, iterations=repeats, batch_size=batch, betas=BETAS
+        )
 
         def read():
             return [tensor for net in nets for tensor in maths.icnn_parameters(unstack(net)[-1])]
@@ -179,14 +209,27 @@ def extractor_work(extractor, batch, length, forward_passes=1):
 def extractor(contender, device, *, batch=100, channels=1, length=6024):
     """Forward and backward."""
     pools = (10, 4, 4, 4) if length >= 640 else (2, 2, 2, 2)
-    module, x = Extractor(channels, pools=pools).to(device), torch.randn(batch, channels, length, device=device)
-    parameters, upstream = list(module.parameters()), torch.randn(batch, module.output_size(length), device=device)
+    module, x = (
+        Extractor(channels, pools=pools).to(device),
+        torch.randn(batch, channels, length, device=device),
+    )
+    parameters, upstream = (
+        list(module.parameters()),
+        torch.randn(batch, module.output_size(length), device=device),
+    )
     dropouts, work = torch.tensor([0.05, 0], device=device), extractor_work(module, batch, length)
     if contender == "JAX":
         from .peers import in_jax
 
-        gradients = functools.partial(in_jax.extractor_gradient(pools), *in_jax.from_torch([parameters, x, upstream]))
-        return Run(lambda: in_jax.jax.block_until_ready(gradients(0.05)), lambda: in_jax.to_torch(gradients(0.0)), 1, work)
+        gradients = functools.partial(
+            in_jax.extractor_gradient(pools), *in_jax.from_torch([parameters, x, upstream])
+        )
+        return Run(
+            lambda: in_jax.jax.block_until_ready(gradients(0.05)),
+            lambda: in_jax.to_torch(gradients(0.0)),
+            1,
+            work,
+        )
 
     peer = in_torch.compiled(in_torch.extract, "compiled" in contender)
 
@@ -232,7 +275,9 @@ def algorithm_2(contender, device):
             return in_jax.to_torch([state[0] for state in loop.state[:2]])
 
     else:
-        step = in_torch.algorithm_2(theta, psi, phi, recipe, "channels last" in contender, "compiled" in contender)
+        step = in_torch.algorithm_2(
+            theta, psi, phi, recipe, "channels last" in contender, "compiled" in contender
+        )
         dropouts = {dropout: torch.tensor(dropout, device=device) for dropout in (0.0, 0.05)}
 
         def run(dropout):

@@ -15,8 +15,12 @@ import jax.numpy as jnp  # noqa: E402
 
 
 def from_torch(tree):
-    jax.config.update("jax_default_matmul_precision", "tensorfloat32" if torch.backends.cudnn.allow_tf32 else "float32")
-    return jax.tree.map(lambda t: jax.device_put(t.detach().cpu().numpy().copy(), jax.devices(t.device.type)[0]), tree)
+    jax.config.update(
+        "jax_default_matmul_precision", "tensorfloat32" if torch.backends.cudnn.allow_tf32 else "float32"
+    )
+    return jax.tree.map(
+        lambda t: jax.device_put(t.detach().cpu().numpy().copy(), jax.devices(t.device.type)[0]), tree
+    )
 
 
 def to_torch(tree):
@@ -47,14 +51,19 @@ def algorithm_1(rate, betas, steps, iterations):
     """Returns (states, x, y) -> states."""
 
     def run(states, x, y):
-        return jax.lax.scan(lambda s, _: (iteration(s, x, y, rate, betas, steps), None), states, length=iterations)[0]
+        return jax.lax.scan(
+            lambda s, _: (iteration(s, x, y, rate, betas, steps), None), states, length=iterations
+        )[0]
 
     return jax.jit(run, donate_argnums=0)
 
 
 def extract(parameters, x, pools, dropout, key):
     def convolve(x, filters, bias):
-        return jax.lax.conv_general_dilated(x, filters, (1,), "SAME", dimension_numbers=("NWC", "OIW", "NWC")) + bias
+        return (
+            jax.lax.conv_general_dilated(x, filters, (1,), "SAME", dimension_numbers=("NWC", "OIW", "NWC"))
+            + bias
+        )
 
     x = x.mT
     for block, pool in enumerate(pools):
@@ -88,7 +97,9 @@ def algorithm_2(recipe):
             return jax.nn.relu(jax.nn.relu(z @ theta[-6] + theta[-5]) @ theta[-4] + theta[-3])
 
         def loss(xp, theta):
-            return maths.eq_10(xp, jax.nn.sigmoid, features(theta, keys[0]), theta[-2:], psi[0], phi[0], labels, recipe)
+            return maths.eq_10(
+                xp, jax.nn.sigmoid, features(theta, keys[0]), theta[-2:], psi[0], phi[0], labels, recipe
+            )
 
         count, n = len(theta[0]), recipe.source_batch
         theta = descend(theta, loss, [recipe.rate] * count, (0.9, 0.999), convex_from=count)

@@ -18,10 +18,15 @@ class Player:
     def __init__(self, parameters, loss, rate, betas, compile_step, convex_from=2):
         self.parameters, self._loss, self._convex_from = parameters, loss, convex_from
         if compile_step:
-            self._state, self._options = maths.adam_start(torch, parameters), ([rate] * len(parameters), betas)
+            self._state, self._options = (
+                maths.adam_start(torch, parameters),
+                ([rate] * len(parameters), betas),
+            )
             self.step = compiled(self._whole_step)
         else:
-            self._adam = torch.optim.Adam(parameters, rate, betas, fused=True, capturable=parameters[0].is_cuda)
+            self._adam = torch.optim.Adam(
+                parameters, rate, betas, fused=True, capturable=parameters[0].is_cuda
+            )
 
     def step(self, *arguments):
         leaves = [parameter.detach().requires_grad_() for parameter in self.parameters]
@@ -61,7 +66,9 @@ def algorithm_1(psi, phi, rate, betas, steps, compile_steps):
 
 def extract(parameters, x, pools, dropout, channels_last):
     """`parameters` has six for each block, in the order of lwot's."""
-    x = x[:, :, None].contiguous(memory_format=torch.channels_last if channels_last else torch.contiguous_format)
+    x = x[:, :, None].contiguous(
+        memory_format=torch.channels_last if channels_last else torch.contiguous_format
+    )
 
     def convolve(x, filters, bias):
         # Too much padding on the left, and a view that drops it, saves a padded copy.
@@ -84,7 +91,9 @@ def algorithm_2(theta, psi, phi, recipe, channels_last, compile_steps):
         return torch.addmm(theta[-3], torch.addmm(theta[-5], z, theta[-6]).relu(), theta[-4]).relu()
 
     def loss(theta, x, labels, dropout):
-        return maths.eq_10(torch, torch.sigmoid, features(theta, x, dropout), theta[-2:], psi, phi, labels, recipe)
+        return maths.eq_10(
+            torch, torch.sigmoid, features(theta, x, dropout), theta[-2:], psi, phi, labels, recipe
+        )
 
     player = Player(theta, loss, recipe.rate, (0.9, 0.999), compile_steps, len(theta))
     steps = recipe.map_steps, recipe.potential_steps

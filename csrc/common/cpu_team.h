@@ -45,7 +45,7 @@ class Team {
     const Factor &left = term.left, &right = term.right;
     const bool ready = right.column_stride == 1 && !term.clamp_right && width % kLanes == 0 &&
                        right.row_stride % kLanes == 0 && right.row_stride % (2 * kPanel) != 0;
-    for (Index k = 0; k < term.depth; k += kDepth) {
+    for (Index k = 0; k == 0 || k < term.depth; k += kDepth) {
       const Index depth = smaller(kDepth, term.depth - k);
       Rows<const float> panel{right.at(k, first), right.row_stride};
       if (!ready) {
@@ -53,8 +53,8 @@ class Team {
              {packed_, kPanel});
         panel = {packed_, kPanel};
       }
-      multiply(rows, ceil_div(width, kLanes), depth, {left.at(0, k), left.row_stride, left.column_stride},
-               panel, {sums_, kPanel}, accumulate || k > 0);
+      multiply(rows, ceil_div(width, kLanes), {depth, {left.at(0, k), left.row_stride, left.column_stride},
+               panel, {sums_, kPanel}, {accumulate || k > 0 ? sums_ : nullptr, kPanel}});
     }
   }
 

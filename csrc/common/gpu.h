@@ -64,6 +64,9 @@ namespace lwot::gpu {
 
 LWOT_KERNEL float square_root(float value) { return sqrtf(value); }
 
+// NaN stays NaN, so that divergence shows.
+LWOT_KERNEL float nonnegative(float value) { return value < 0.0f ? 0.0f : value; }
+
 struct OneLane {
   LWOT_KERNEL float load(const float* from) const { return *from; }
   LWOT_KERNEL void store(float* to, float value) const { *to = value; }

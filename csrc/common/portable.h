@@ -31,12 +31,6 @@ LWOT_INLINE constexpr Index even_part(Index total, Index limit) {
 // Floats in a cache line, which is also the widest SIMD vector.
 constexpr Index kLine = 16;
 
-// max(value, 0) for a float or a vector. NaN stays NaN, so that divergence shows.
-template <class Value>
-LWOT_INLINE Value nonnegative(Value value) {
-  return value < 0.0f ? Value{} : value;
-}
-
 // Where and how one native call runs.
 struct Context {
   int threads;   // CPU

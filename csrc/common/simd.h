@@ -44,6 +44,31 @@ LWOT_INLINE void store(float* to, Vector value) {
   *reinterpret_cast<Unaligned*>(to) = value;
 }
 
+LWOT_INLINE bool any_sign_bit(Vector value) {
+#if defined(__AVX512F__)
+  return _mm512_movepi32_mask(__m512i(value));
+#elif defined(__AVX2__)
+  return _mm256_movemask_ps(value);
+#else
+  const Integers bits = Integers(value);
+  return (bits[0] | bits[1] | bits[2] | bits[3]) < 0;
+#endif
+}
+
+// b, where either is NaN.
+LWOT_INLINE Vector maximum(Vector a, Vector b) {
+#if defined(__AVX512F__)
+  return _mm512_maskz_max_ps(0xFFFF, a, b);
+#elif defined(__AVX2__)
+  return _mm256_max_ps(a, b);
+#else
+  return a > b ? a : b;
+#endif
+}
+
+// NaN stays NaN, so that divergence shows.
+LWOT_INLINE Vector nonnegative(Vector value) { return maximum(Vector{}, value); }
+
 template <int... lane>
 LWOT_INLINE Integers lane_numbers(std::integer_sequence<int, lane...>) {
   return Integers{lane...};

@@ -84,12 +84,6 @@ struct ConvBackwardProblem : ConvProblem {
 
 constexpr float kNormEpsilon = 1e-5f;
 
-// The first of equal values wins, and NaN beats any number, as in torch.
-template <class Value>
-LWOT_INLINE auto beats(Value challenger, Value best) {
-  return (challenger > best) | (challenger != challenger);
-}
-
 // `index` counts the record's entries of y, channels fastest.
 template <class Value, class Bits>
 LWOT_INLINE Value drop(const ConvForwardProblem& problem, const RandomStream& random, Bits index, Value value) {

@@ -10,9 +10,10 @@ namespace {
 struct Filters {
   HiddenLayer first;
   Filter first_reversed;
-  // The second filter as one run of memory for each output. With several positions in a vector there is a
-  // copy for each place that a window can start at, so that the hidden gradient is updated in whole vectors.
-  Index fold, stride, span;
+  Index fold, stride;  // of the hidden tile
+  // The second filter is one run of `span` floats for each output, with `gap` zeros on both sides. Read
+  // from further back, it is the filter as it lies at a later place of a pooling window.
+  Index span, gap;
   float* second;
 
   Filters(const ConvShape& shape, Arena& arena)
@@ -20,19 +21,22 @@ struct Filters {
         first_reversed(first.filter.outputs, shape.first.inputs, shape.first.taps),
         fold(first.filter.fold),
         stride(first.filter.outputs),
-        span(round_up((shape.second.taps + fold - 1) * stride, kLanes)) {
+        span(round_up(shape.second.taps * stride, kLanes)),
+        gap(round_up((shape.pool - 1) * stride, kLanes)) {
     first_reversed.matrix = arena.take(first_reversed.size());
-    second = arena.take(shape.channels() * fold * span);
+    second = arena.take(shape.channels() * (span + gap) + gap);
   }
+
+  float* second_of(Index output) const { return second + gap + output * (span + gap); }
 
   void fill_second(const FilterShape& shape, const float* weights, Range outputs) const {
     for (Index output = outputs.begin; output < outputs.end; ++output) {
-      float* copies = second + output * fold * span;
-      clear(copies, fold * span);
+      float* run = second_of(output);
+      if (output == 0) clear(second, gap);
+      clear(run, span + gap);
       for (Index input = 0; input < shape.inputs; ++input) {
-        for (Index tap = 0; tap < shape.taps; ++tap) copies[tap * stride + input] = weights[shape.at(output, input, tap)];
+        for (Index tap = 0; tap < shape.taps; ++tap) run[tap * stride + input] = weights[shape.at(output, input, tap)];
       }
-      for (Index i = 1; i < fold; ++i) copy(copies + i * (span + stride), copies, shape.taps * stride);
     }
   }
 };
@@ -54,18 +58,14 @@ struct Sums {
   }
 };
 
-// The winners of one output channel in some windows.
+// Some entries of a record's pooled values, `step` apart.
 struct Winners {
   const float* gradients;
   const std::int32_t* places;
-  Index step;  // between windows, in both
-  Index count, pool;
-  Index origin;  // in the hidden tile, where the filter lies for the first place of the first window
+  Index step, count;
+  std::uint32_t last_place;  // which keeps a corrupt place within its window
 
-  // The bound keeps a corrupt place within its tile.
-  LWOT_INLINE Index position(Index window) const {
-    return origin + window * pool + smaller(std::uint32_t(places[window * step]), pool - 1);
-  }
+  LWOT_INLINE Index place(Index i) const { return smaller(std::uint32_t(places[i * step]), last_place); }
 };
 
 constexpr int kMostVectors = kRegisters == 32 ? 20 : 10;
@@ -85,42 +85,18 @@ LWOT_INLINE void in_register_parts(Index floats, Body body) {
   in_register_parts(ceil_div(floats, kLanes), body, std::make_integer_sequence<int, kMostVectors>{});
 }
 
-// sums += each winner's gradient times the hidden values under its filter
+// sums += each winner's gradient times the run at values + (its number) * step + (its place) * shift
 template <int vectors>
-void gather(const Winners winners, const float* hidden, Index stride, float* sums) {
-  Vector total[vectors];
-  LWOT_UNROLL
-  for (int v = 0; v < vectors; ++v) total[v] = load(sums + v * kLanes);
-  for (Index window = 0; window < winners.count; ++window) {
-    const float* values = hidden + winners.position(window) * stride;
-    const Vector gradient = broadcast(winners.gradients[window * winners.step]);
+LWOT_INLINE void add_runs(const Winners winners, const float* values, Index step, Index shift, float* sums) {
+  Vector total[vectors] = {};  // not `sums`, which the call before may still be writing
+  for (Index i = 0; i < winners.count; ++i, values += step) {
+    const float* run = values + winners.place(i) * shift;
+    const Vector gradient = broadcast(winners.gradients[i * winners.step]);
     LWOT_UNROLL
-    for (int v = 0; v < vectors; ++v) total[v] += gradient * load(values + v * kLanes);
+    for (int v = 0; v < vectors; ++v) total[v] += gradient * load(run + v * kLanes);
   }
   LWOT_UNROLL
-  for (int v = 0; v < vectors; ++v) store(sums + v * kLanes, total[v]);
-}
-
-// dL_dhidden += each winner's gradient times the filter, where it lay
-template <int vectors>
-void scatter(const Winners winners, const Filters& filters, const float* filter, float* dL_dhidden) {
-  const Index stride = filters.stride, span = filters.span, within = filters.fold - 1;
-  const auto each_winner = [&](auto weight) __attribute__((always_inline)) {
-    for (Index window = 0; window < winners.count; ++window) {
-      const Index position = winners.position(window);
-      float* out = dL_dhidden + (position & ~within) * stride;
-      const Vector gradient = broadcast(winners.gradients[window * winners.step]);
-      LWOT_UNROLL
-      for (int v = 0; v < vectors; ++v) {
-        store(out + v * kLanes, load(out + v * kLanes) + gradient * weight(position & within, v));
-      }
-    }
-  };
-  if (within) return each_winner([=](Index copy, int v) { return load(filter + copy * span + v * kLanes); });
-  Vector held[vectors];
-  LWOT_UNROLL
-  for (int v = 0; v < vectors; ++v) held[v] = load(filter + v * kLanes);
-  each_winner([&](Index, int v) __attribute__((always_inline)) { return held[v]; });
+  for (int v = 0; v < vectors; ++v) store(sums + v * kLanes, load(sums + v * kLanes) + total[v]);
 }
 
 class Worker {
@@ -198,9 +174,9 @@ class Worker {
     const Index rows = ceil_div(own.end - own.begin, fold), slab = even_part(rows, 4096 / smaller(filter.columns(), 64));
     for (Index row = 0; row < rows; row += slab) {
       const Index position = own.begin + row * fold;
-      multiply(filter.depth(), filter.columns() / kLanes, smaller(slab, rows - row),
+      multiply(filter.depth(), filter.columns() / kLanes, {smaller(slab, rows - row),
                {x.at(position - first.left_padding()), 1, fold * first.inputs},
-               {dL_dhidden.at(position), filter.columns()}, {sums.first, filter.columns()}, true);
+               {dL_dhidden.at(position), filter.columns()}, {sums.first, filter.columns()}, {sums.first, filter.columns()}});
     }
     if (problem_.dL_dx) {
       filters_.first_reversed.apply(dL_dhidden.at(needed.begin), own.end - own.begin, dL_dx_);
@@ -210,24 +186,31 @@ class Worker {
 
  private:
   void undo_second(const std::int32_t* places, const float* dL_dpooled, Range own, Range reaching, const Tile& hidden) const {
-    const Index channels = shape_.channels(), span = filters_.span, stride = filters_.stride;
-    const auto winners = [&](Range windows, Index channel) {
-      const Index i = windows.begin * channels + channel;
-      return Winners{dL_dpooled + i, places + i, channels, windows.end - windows.begin, shape_.pool,
-                     windows.begin * shape_.pool - shape_.second.left_padding() - hidden.begin};
+    const Index channels = shape_.channels(), pool = shape_.pool, span = filters_.span, stride = filters_.stride;
+    const auto winners = [=](Index window, Index channel, Index step, Index count) {
+      const Index i = window * channels + channel;
+      return Winners{dL_dpooled + i, places + i, step, count, std::uint32_t(pool - 1)};
     };
-    in_register_parts(shape_.second.taps * stride, [&](auto vectors, Index offset) {
-      for (Index channel = 0; channel < channels; ++channel) {
-        gather<vectors>(winners(own, channel), hidden_ + offset, stride, sums.second + channel * span + offset);
-      }
-    });
-    clear(dL_dhidden_, (hidden.end - hidden.begin) * stride + kLanes);
+    const auto start_of = [&](Index window) { return (window * pool - shape_.second.left_padding() - hidden.begin) * stride; };
+
+    // A channel's filter gathers the hidden values under its winners.
     in_register_parts(span, [&](auto vectors, Index offset) {
       for (Index channel = 0; channel < channels; ++channel) {
-        scatter<vectors>(winners(reaching, channel), filters_, filters_.second + channel * filters_.fold * span + offset,
-                         dL_dhidden_ + offset);
+        add_runs<vectors>(winners(own.begin, channel, channels, own.end - own.begin), hidden_ + start_of(own.begin) + offset,
+                          pool * stride, stride, sums.second + channel * span + offset);
       }
     });
+    // The hidden positions under a window gather its winners' filters, as many at a time as stay in cache.
+    clear(dL_dhidden_, (hidden.end - hidden.begin) * stride + kLanes);
+    const Index spacing = span + filters_.gap, group = even_part(channels, larger(8, 8192 / spacing));
+    for (Index channel = 0; channel < channels; channel += group) {
+      in_register_parts((shape_.second.taps + pool - 1) * stride, [&](auto vectors, Index offset) {
+        for (Index window = reaching.begin; window < reaching.end; ++window) {
+          add_runs<vectors>(winners(window, channel, 1, smaller(group, channels - channel)), filters_.second_of(channel) + offset,
+                            spacing, -stride, dL_dhidden_ + start_of(window) + offset);
+        }
+      });
+    }
   }
 
   // Outside the signal `hidden` is zero, so this clears the gradient there too.
@@ -235,12 +218,21 @@ class Worker {
     const Index size = (hidden.end - hidden.begin) * hidden.channels, columns = filters_.first.filter.columns();
     const float* values = hidden_;
     float* gradient = dL_dhidden_;
-    for (Index i = 0; i < size; i += kLanes) store(gradient + i, load(values + i) <= 0.0f ? Vector{} : load(gradient + i));
     const Index from = hidden.at(own.begin) - values, to = hidden.at(own.end) - values;
     for (Index column = 0; column < columns; column += kLanes) {
-      Vector total{};
-      for (Index i = from; i < to; i += columns) total += load(gradient + i + column);
-      store(sums.first_bias + column, load(sums.first_bias + column) + total);
+      Index i = 0;
+      const auto undo_until = [&](Index end) {
+        Vector total{};
+        for (; i < end; i += columns) {
+          const Vector passed = load(values + i + column) <= 0.0f ? Vector{} : load(gradient + i + column);
+          store(gradient + i + column, passed);
+          total += passed;
+        }
+        return total;
+      };
+      undo_until(from);
+      store(sums.first_bias + column, load(sums.first_bias + column) + undo_until(to));
+      undo_until(size);
     }
   }
 

@@ -71,12 +71,13 @@ struct Filter {
   }
 
   // `count` positions, rounded up to the fold; so `input` must hold fold - 1 finite positions to spare.
-  void apply(const float* input, Index count, float* output) const {
+  // With a `bias`, of columns() entries, the ReLU follows.
+  void apply(const float* input, Index count, float* output, const float* bias = nullptr) const {
     // A slab of the matrix stays in the first-level cache while the positions pass over it.
     const Index slab = even_part(depth(), 8192 / smaller(columns(), 64));
     for (Index k = 0; k < depth(); k += slab) {
-      multiply(ceil_div(count, fold), columns() / kLanes, smaller(slab, depth() - k), {input + k, fold * inputs, 1},
-               {matrix + k * columns(), columns()}, {output, columns()}, k > 0);
+      multiply(ceil_div(count, fold), columns() / kLanes, {smaller(slab, depth() - k), {input + k, fold * inputs, 1},
+               {matrix + k * columns(), columns()}, {output, columns()}, {k ? output : bias, k ? columns() : 0}, bias && k + slab >= depth()});
     }
   }
 };
@@ -119,13 +120,7 @@ struct HiddenLayer {
     const Index from = larger(hidden.begin, 0), count = round_up(smaller(hidden.end, length) - from, filter.fold);
     const Tile x{x_scratch, shape.inputs, from - shape.left_padding(), from + count + shape.right_padding()};
     x.read(signal, length);
-    filter.apply(x.data, count, hidden.at(from));
-    const Index columns = filter.columns(), size = count * filter.outputs;
-    for (Index column = 0; column < columns; column += kLanes) {
-      const Vector offset = load(bias + column);
-      float* values = hidden.at(from) + column;
-      for (Index i = 0; i < size; i += columns) store(values + i, nonnegative(load(values + i) + offset));
-    }
+    filter.apply(x.data, count, hidden.at(from), bias);
     hidden.clear_outside(length);
     return x;
   }
@@ -138,7 +133,7 @@ struct Tiling {
 
   // A tile's length is a multiple of `granule` windows.
   Tiling(const Context& context, const ConvShape& shape, Index granule) {
-    constexpr Index kTileFloats = 10240, kFewestPositions = 128;
+    constexpr Index kTileFloats = 6144, kFewestPositions = 128;
     const double work = double(shape.length) * double(shape.first.size() + shape.second.size() + 64);
     threads = useful_threads(context, work * double(shape.records));
     const Index widest = larger(shape.first.inputs, padded(larger(shape.first.outputs, shape.channels())));

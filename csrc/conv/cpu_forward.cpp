@@ -42,16 +42,16 @@ class Worker {
       const Vector offset = lanes.load(bias + channel);
       for (Index window = 0; window < windows; ++window) {
         const float* values = convolved + window * pool * stride + channel;
-        Vector best = lanes.load(values);
+        Vector best = lanes.load(values), unless_nan{};
         Integers winner{};
         for (int place = 1; place < pool; ++place) {
           const Vector value = lanes.load(values + place * stride);
-          const auto wins = beats(value, best);
-          best = wins ? value : best;
-          winner = wins ? Integers{} + place : winner;
+          winner = value > best ? Integers{} + place : winner;
+          best = maximum(value, best);
+          unless_nan += 0.0f * value;  // the maximum alone would drop a NaN
         }
         const Index i = (first + window) * channels + channel;
-        lanes.store(out.normalised + i, best + offset);
+        lanes.store(out.normalised + i, best + offset + unless_nan);
         lanes.store(reinterpret_cast<float*>(out.winners + i), Vector(winner));
       }
     });

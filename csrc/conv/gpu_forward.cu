@@ -10,7 +10,8 @@ struct Pool {
   ConvOutputs out;
 
   LWOT_KERNEL void operator()(Index, Index i, Index, int place, float sum) const {
-    if (place == 0 || beats(sum, out.normalised[i])) out.normalised[i] = sum, out.winners[i] = place;
+    // The first of equal values wins, and NaN beats any number, as in torch.
+    if (place == 0 || sum > out.normalised[i] || sum != sum) out.normalised[i] = sum, out.winners[i] = place;
   }
 };
 

@@ -43,8 +43,8 @@ struct Device {
 
   // The tallest team that still gives most multiprocessors a block.
   template <class Job>
-  void for_rows(const Job& job, Index first, Index count) {
-    const Index each = models * count / processors;
+  void for_rows(const Job& job, Chunk chunk) {
+    const Index first = chunk.first, count = chunk.count, each = models * count / processors;
     if (each >= 32 && count >= 32) return launch_rows<TiledTeam>(job, first, count);
     if (each >= 4 && count >= 4) return launch_rows<ThinTeam<8>>(job, first, count);
     launch_rows<ThinTeam<2>>(job, first, count);
@@ -54,6 +54,8 @@ struct Device {
   void for_patches(const Job& job, Index slices) {
     launch(context, models * slices * patches, PatchKernel<Job>{job, patches, slices});
   }
+
+  void wait() {}  // a stream runs its launches in order
 };
 
 template <class Problem>

@@ -10,7 +10,7 @@ namespace lwot::LWOT_BACKEND {
 // The scratch memory of the models that run together. Offsets are from a model's own start.
 struct Workspace {
   TapeLayout layout;
-  Index slices;                     // of a chunk's rows, each summed apart, where patches alone are too few
+  Index slices;                     // of a chunk's rows, each with a running gradient of its own
   Index other_tape, sums, mapped;   // offsets
   Index size;                       // for one model
   float* data = nullptr;
@@ -25,6 +25,18 @@ struct Workspace {
 // Rows first .. first + count of a batch, which lie in the tape from `slot` on.
 struct RowSpan {
   Index model, first, slot, count;
+};
+
+// Rows first .. first + count of a batch, which fill the tape from its start.
+struct Chunk {
+  Index first, count;
+  Index most;  // rows in any chunk of this batch
+
+  // A part lies in the same slots in every chunk, so its team need not wait for the others.
+  LWOT_INLINE RowSpan part(Index model, Index index, Index parts) const {
+    const Index size = ceil_div(most, parts), slot = smaller(index * size, count);
+    return {model, first + slot, slot, smaller(size, count - slot)};
+  }
 };
 
 template <class Team>
@@ -104,6 +116,7 @@ struct MinimaxJob {
   LWOT_KERNEL Passes<Team> psi_on_batch(Team& team, RowSpan span) const {
     const Batch x(problem, false, span.model, step);
     Passes<Team> psi = passes_for(team, problem.shape, problem.psi.state.weights, workspace, span);
+    psi.net.projected = step > 0;
     psi.read([&](Index row) { return x(span.first + row); });
     return psi;
   }
@@ -166,18 +179,18 @@ struct PatchJob {
   Sink sink;
   Order order;
   float scale;
-  Index rows;
-  bool first, last;
+  Chunk chunk;
+  bool last;
 
   template <class Team>
   LWOT_KERNEL void operator()(Team& team, Index model, Index slice, const Patch& whole) const {
     const Patch patch = whole;
-    const Index begin = rows * slice / workspace.slices, end = rows * (slice + 1) / workspace.slices;
+    const RowSpan span = chunk.part(model, slice, workspace.slices);
     float* sums = workspace.of(model) + workspace.sums + slice * shape.size;
     const auto take = sink.open(shape, model, patch);
-    const bool add = !first, done = last;
+    const bool add = chunk.first > 0, done = last;
     const float factor = scale;
-    patch_gradient(team, patch, workspace.tape(model, begin), end - begin, order,
+    patch_gradient(team, patch, workspace.tape(model, span.slot), span.count, order,
                    [=](Index row, Index column, auto lanes, auto sum) {
                      const Index i = patch.at(row, column);
                      if (add) sum += lanes.load(sums + i);

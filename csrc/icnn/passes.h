@@ -21,6 +21,7 @@ constexpr float kSoftness = 1.0f / 16;
 struct Network {
   const IcnnShape& shape;
   const float* weights;
+  bool projected = false;  // no convex weight is negative, so a product need not clamp them
 
   LWOT_KERNEL Rows<const float> input(int l) const { return {weights + shape.input_start[l], shape.width[l]}; }
   LWOT_KERNEL const float* bias(int l) const { return input(l).at(shape.dim); }
@@ -187,7 +188,7 @@ struct Passes {
         rows, shape.width[l], l == 0 || l == shape.layers ? 1 : 2,
         [&](int t) {
           return t == 0 ? Term{plain(input), plain(net.input(l)), shape.dim}
-                        : Term{plain(tape(plane, l - 1)), plain(net.convex(l)), shape.width[l - 1], true};
+                        : Term{plain(tape(plane, l - 1)), plain(net.convex(l)), shape.width[l - 1], !net.projected};
         },
         finish);
   }
@@ -195,7 +196,7 @@ struct Passes {
   // (the plane of layer l + 1) W_(l+1)^T
   template <class Finish>
   LWOT_KERNEL void from_above(int l, Plane plane, Finish finish) {
-    const Term term{plain(tape(plane, l + 1)), transposed(net.convex(l + 1)), net.shape.width[l + 1], true};
+    const Term term{plain(tape(plane, l + 1)), transposed(net.convex(l + 1)), net.shape.width[l + 1], !net.projected};
     team.product(rows, net.shape.width[l], 1, [&](int) { return term; }, finish);
   }
 

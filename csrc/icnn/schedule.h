@@ -1,9 +1,10 @@
 // The order of the jobs, on any device. A batch goes through in chunks, so memory does not grow with it:
 // first the passes, with the rows shared out, then the weights' gradient, with the patches shared out.
-// A *device* has two operations, each over all its models and finished before the next begins:
+// A *device* has three operations, each over all its models:
 //
-//   device.for_rows(job, first, count)   job(team, span), over spans that cover those rows
-//   device.for_patches(job, slices)      job(team, model, slice, patch)
+//   device.for_rows(job, chunk)       job(team, span), over spans that cover the chunk
+//   device.for_patches(job, slices)   job(team, model, slice, patch); a slice sees its own rows' work
+//   device.wait()                     later jobs see all earlier work
 #pragma once
 
 #include "icnn/jobs.h"
@@ -37,26 +38,34 @@ LWOT_INLINE Workspace plan_workspace(const MinimaxProblem& problem, Index chunk,
   return {layout, slices, other_tape, sums, mapped, round_up(mapped + problem.psi.batch * problem.shape.dim, kLine)};
 }
 
+template <class Visit>
+void each_chunk(const Workspace& workspace, Index rows, Visit visit) {
+  const Index most = even_part(rows, workspace.layout.rows);
+  for (Index first = 0; first < rows; first += most) visit(Chunk{first, smaller(most, rows - first), most});
+}
+
 template <class Device, class Job>
 void sweep(Device& device, const Job& job, Index rows) {
-  const Index chunk = even_part(rows, job.workspace.layout.rows);
-  for (Index first = 0; first < rows; first += chunk) device.for_rows(job, first, smaller(chunk, rows - first));
+  each_chunk(job.workspace, rows, [&](Chunk chunk) { device.for_rows(job, chunk); });
+  device.wait();
 }
 
 // As sweep, and `scale` times the gradient in the weights goes to the sink. There is at least one row.
 template <class Device, class Job, class Sink>
 void sweep_to_sink(Device& device, const Job& job, Index rows, Order order, float scale, const Sink& sink) {
   const Workspace& workspace = job.workspace;
-  const Index chunk = even_part(rows, workspace.layout.rows);
   const bool sliced = workspace.slices > 1;
-  for (Index first = 0; first < rows; first += chunk) {
-    const Index count = smaller(chunk, rows - first);
-    const bool last = !sliced && first + count == rows;
-    device.for_rows(job, first, count);
-    device.for_patches(PatchJob<Sink>{job.problem.shape, workspace, sink, order, scale, count, first == 0, last},
-                       workspace.slices);
-  }
-  if (sliced) device.for_patches(TotalJob<Sink>{job.problem.shape, workspace, sink, scale}, 1);
+  each_chunk(workspace, rows, [&](Chunk chunk) {
+    const bool last = !sliced && chunk.first + chunk.count == rows;
+    device.for_rows(job, chunk);
+    if (!sliced) device.wait();
+    device.for_patches(PatchJob<Sink>{job.problem.shape, workspace, sink, order, scale, chunk, last}, workspace.slices);
+    if (!sliced) device.wait();
+  });
+  if (!sliced) return;
+  device.wait();
+  device.for_patches(TotalJob<Sink>{job.problem.shape, workspace, sink, scale}, 1);
+  device.wait();
 }
 
 template <IcnnPass pass, class Device>

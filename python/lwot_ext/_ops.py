@@ -56,12 +56,11 @@ def define(
     return op
 
 
-def define_composite(schema: str, function: Function) -> Function:
+def define_composite(schema: str, function: Function) -> None:
     """An op made of other ops."""
     name = _library.define(schema)
     for key in ("CompositeImplicitAutograd", "FuncTorchBatchedDecomposition"):
         _library.impl(name, function, key)
-    return getattr(torch.ops.lwot, name).default
 
 
 def define_update(schema: str, *, check: Function, kernel: Function, reference: Function) -> Function:
@@ -94,6 +93,18 @@ def define_update(schema: str, *, check: Function, kernel: Function, reference: 
     _library.impl(name, compute, "CompositeExplicitAutograd")
     _library.impl(name, outside_autograd, "Autograd")
     return op
+
+
+def is_plain_leaf(tensor: Tensor) -> bool:
+    """Contiguous, in no graph, and with nothing in the dispatcher that would act on a call."""
+    return (
+        not torch.compiler.is_compiling()
+        and type(tensor) in (Tensor, torch.nn.Parameter)
+        and not (torch._C._len_torch_dispatch_stack() or torch._C._are_functorch_transforms_active())
+        and tensor.is_leaf
+        and tensor.is_contiguous()
+        and not tensor.is_neg()
+    )
 
 
 def below_autograd(op: Function, *args: Any) -> Any:

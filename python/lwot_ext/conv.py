@@ -216,4 +216,9 @@ _backward = define(
     reference=lambda *args: _reference_backward(_name(args)),
 )
 
-_block = define_composite(f"conv1d_block({_BLOCK}) -> Tensor", lambda *block: _forward(*block)[0].mT)
+
+def _block(*block: Any) -> Tensor:
+    return _forward(*block)[0].mT
+
+
+define_composite(f"conv1d_block({_BLOCK}) -> Tensor", _block)

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ._backend import native
+from ._backend import has_kernel, native
 from ._checks import check_at_least, check_axes, check_floating, check_fraction, check_like
-from ._ops import define_update
+from ._ops import define_update, is_plain_leaf
 
 
 class AdamState(NamedTuple):
@@ -26,7 +26,12 @@ class AdamState(NamedTuple):
 
 def project_nonnegative_(weights: Tensor) -> Tensor:
     """Sets negative entries to zero, in place and outside autograd, and returns `weights`."""
-    _project(weights)
+    # The dispatcher would take longer than the kernel, so a plain tensor goes round it.
+    if is_plain_leaf(weights) and has_kernel(weights):
+        _project_kernel(weights)
+        torch._C._increment_version((weights,))
+    else:
+        _project(weights)
     return weights
 
 
@@ -100,10 +105,14 @@ def _step_kernel(
     native.adam(torch.get_num_threads(), *tensors, steps.numel(), weights.shape[-1], *options)
 
 
+def _project_kernel(weights: Tensor) -> None:
+    native.project(torch.get_num_threads(), weights, weights.numel())
+
+
 _project = define_update(
     "project_nonnegative_(Tensor(a!) weights) -> ()",
     check=lambda weights: check_floating("weights", weights),
-    kernel=lambda weights: native.project(torch.get_num_threads(), weights, weights.numel()),
+    kernel=_project_kernel,
     reference=lambda weights: weights.clamp_(min=0),
 )
 

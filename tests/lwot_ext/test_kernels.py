@@ -215,6 +215,22 @@ class TestFullSize:
         threads(count)
         check_block(backend, *case)
 
+    def test_minimax_repeats_while_it_tries_fewer_threads(self, backend, threads, count):
+        threads(count)
+        hidden, results = [256, 64, 64], []
+        tensors = (
+            random_weights(64, hidden),
+            *torch.randn(2, 50, 64),
+            torch.full((2, 3), 1e-3),
+            torch.tensor(1),
+        )
+        start, x, y, rates, key = (tensor.to(backend) for tensor in tensors)
+        for _ in range(5):
+            psi, phi = (lwot_ext.AdamState.start(start.clone()) for _ in range(2))
+            lwot_ext.minimax_(psi, phi, x, y, hidden, rates, key, iterations=1, batch_size=(19, 41))
+            results.append(torch.cat([psi.weights, phi.weights]))
+        assert all(torch.equal(result, results[0]) for result in results)
+
     def test_adam_step(self, backend, threads, count):
         threads(count)
         test_adam_step_matches_torch(backend, (2,), 70001, 30003, torch.float32)

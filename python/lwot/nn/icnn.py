@@ -44,7 +44,7 @@ class ICNN(nn.Module):
 
     def project_(self) -> None:
         """Zeroes negative convex weights. The function stays the same, but they can learn again."""
-        lwot_ext.project_nonnegative_(self.weights[..., self.convex_start :])
+        lwot_ext.project_nonnegative_(self.weights.detach()[..., self.convex_start :])
 
     def extra_repr(self) -> str:
         return f"dim={self.dim}, hidden={self.hidden}"
