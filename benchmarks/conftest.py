@@ -1,3 +1,6 @@
+import ctypes
+import platform
+
 import pytest
 import torch
 
@@ -15,6 +18,14 @@ def pytest_addoption(parser):
         "--tf32", action="store_true", help="let the peers use TF32; lwot's kernels are always float32"
     )
     parser.addoption("--sweep", action="store_true", help="also run the sweep over sizes")
+
+
+def pytest_configure():
+    # glibc hands large blocks back to the system, and PyTorch then spends up to half its time on page faults.
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
+        ctypes.CDLL(None).mallopt(mmap_max, 0)
 
 
 @pytest.fixture

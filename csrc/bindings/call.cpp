@@ -25,7 +25,8 @@ const Torch& torch() {
 }
 
 dlpack::Tensor view(const char* name, py::handle tensor) {
-  if (!py::isinstance(tensor, torch().tensor_type)) throw py::type_error(std::string(name) + " must be a tensor");
+  if (!py::isinstance(tensor, torch().tensor_type))
+    throw py::type_error(std::string(name) + " must be a tensor");
   dlpack::Tensor out;
   if (torch().table->view(tensor.ptr(), &out) != 0) throw py::error_already_set();
   return out;
@@ -71,11 +72,13 @@ Index checked_product(std::initializer_list<Index> sizes) {
   return product;
 }
 
-Call::Call(py::handle anchor, int threads) : anchor_(anchor), device_(view("the first argument", anchor).device) {
+Call::Call(py::handle anchor, int threads)
+    : anchor_(anchor), device_(view("the first argument", anchor).device) {
   context_ = {int(larger(threads, 1)), device_.id, nullptr, allocate, this};
 #ifdef LWOT_HAS_CUDA
   if (device_.type == dlpack::kCuda) {
-    if (torch().table->current_stream(device_.type, device_.id, &context_.stream) != 0) throw py::error_already_set();
+    if (torch().table->current_stream(device_.type, device_.id, &context_.stream) != 0)
+      throw py::error_already_set();
     return;
   }
 #endif
@@ -90,11 +93,13 @@ void* Call::checked_data(const char* name, py::handle object, int code, int bits
     contiguous &= !tensor.strides || tensor.shape[axis] == 1 || tensor.strides[axis] == entries;
     entries *= tensor.shape[axis];
   }
-  const bool same_device = tensor.device.type == device_.type && (device_.type == dlpack::kCpu || tensor.device.id == device_.id);
+  const bool same_device =
+      tensor.device.type == device_.type && (device_.type == dlpack::kCpu || tensor.device.id == device_.id);
   if (tensor.type_code != code || tensor.type_bits != bits || tensor.type_lanes != 1 || !same_device ||
       entries != count || (count > 0 && !(contiguous && tensor.data))) {
-    throw py::value_error(std::string(name) + " must be a contiguous " + (code == dlpack::kFloat ? "float" : "int") +
-                          std::to_string(bits) + " tensor that stores " + std::to_string(count) +
+    throw py::value_error(std::string(name) + " must be a contiguous " +
+                          (code == dlpack::kFloat ? "float" : "int") + std::to_string(bits) +
+                          " tensor that stores " + std::to_string(count) +
                           " entries on the device of the call");
   }
   return static_cast<char*>(tensor.data) + tensor.byte_offset;

@@ -38,7 +38,8 @@ class Call {
   template <class Element>
   Element* data(const char* name, py::handle tensor, std::initializer_list<Index> sizes) const {
     const auto code = std::is_floating_point_v<Element> ? dlpack::kFloat : dlpack::kInt;
-    return static_cast<Element*>(checked_data(name, tensor, code, 8 * sizeof(Element), checked_product(sizes)));
+    return static_cast<Element*>(
+        checked_data(name, tensor, code, 8 * sizeof(Element), checked_product(sizes)));
   }
 
   template <class Element>

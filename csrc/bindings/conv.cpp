@@ -7,15 +7,17 @@
 namespace lwot {
 namespace {
 
-// models, records, length, pool, input channels, hidden channels, output channels, and the two filters' taps
-using Sizes = std::array<Index, 9>;
+// models, records, length, pool, input channels, hidden channels, output channels, and the two filters' taps,
+// and whether x has its channels first
+using Sizes = std::array<Index, 10>;
 using WeightTensors = std::array<py::object, 6>;
 using OutputTensors = std::array<py::object, 4>;
 
 ConvShape conv_shape(const Sizes& sizes) {
-  for (const Index size : sizes) require(0 < size && size <= 1 << 30, "every size must be 1 to 2^30");
-  const auto [models, records, length, pool, inputs, hidden, outputs, first_taps, second_taps] = sizes;
-  const ConvShape shape{models, records, length, pool, {hidden, inputs, first_taps}, {outputs, hidden, second_taps}};
+  for (int i = 0; i < 9; ++i) require(0 < sizes[i] && sizes[i] <= 1 << 30, "every size must be 1 to 2^30");
+  const auto [models, records, length, pool, inputs, hidden, outputs, first_taps, second_taps, order] = sizes;
+  const ConvShape shape{
+      models, records, length, pool, {hidden, inputs, first_taps}, {outputs, hidden, second_taps}};
   require(pool <= length && shape.record_size() <= INT32_MAX, "a record must give 1 to 2^31 outputs");
   checked_product({models, records, length, hidden});
   return shape;
@@ -26,9 +28,11 @@ ConvWeights<Float> conv_weights(const Call& call, const ConvShape& shape, const 
   const auto filter = [&](const char* name, int i, const FilterShape& filter) {
     return call.data<float>(name, tensors[i], {shape.models, filter.outputs, filter.inputs, filter.taps});
   };
-  const auto vector = [&](const char* name, int i, Index size) { return call.data<float>(name, tensors[i], {shape.models, size}); };
-  return {filter("first", 0, shape.first),   vector("first_bias", 1, shape.first.outputs),
-          filter("second", 2, shape.second), vector("second_bias", 3, shape.channels()),
+  const auto vector = [&](const char* name, int i, Index size) {
+    return call.data<float>(name, tensors[i], {shape.models, size});
+  };
+  return {filter("first", 0, shape.first),     vector("first_bias", 1, shape.first.outputs),
+          filter("second", 2, shape.second),   vector("second_bias", 3, shape.channels()),
           vector("gain", 4, shape.channels()), vector("shift", 5, shape.channels())};
 }
 
@@ -39,6 +43,7 @@ ConvProblem conv_problem(const Call& call, const Sizes& sizes, py::handle x, con
   const std::initializer_list<Index> pooled{shape.models, shape.records, shape.record_size()};
   return {shape,
           call.data<float>("x", x, {shape.models, shape.records, shape.length, shape.first.inputs}),
+          sizes[9] != 0,
           conv_weights<const float>(call, shape, weights),
           {call.data<float>("y", outputs[0], pooled), call.data<float>("normalised", outputs[1], pooled),
            call.data<std::int32_t>("winners", outputs[2], pooled),
@@ -53,19 +58,21 @@ void bind_conv(py::module_& module) {
                                 const OutputTensors& outputs, double dropout, py::handle keys) {
     Call call(x, threads);
     const ConvProblem problem = conv_problem(call, sizes, x, weights, outputs, dropout);
-    call.run(ConvForwardProblem{problem, dropout > 0 ? call.data<std::int64_t>("keys", keys, {sizes[0]}) : nullptr,
+    call.run(ConvForwardProblem{problem,
+                                dropout > 0 ? call.data<std::int64_t>("keys", keys, {sizes[0]}) : nullptr,
                                 std::uint32_t(dropout * 0x1p32)});
   });
 
   module.def("conv_backward", [](int threads, const Sizes& sizes, py::handle x, const WeightTensors& weights,
-                                 const OutputTensors& outputs, double dropout, py::handle dL_dy, py::handle dL_dx,
-                                 const WeightTensors& dL_dweights) {
+                                 const OutputTensors& outputs, double dropout, py::handle dL_dy,
+                                 py::handle dL_dx, const WeightTensors& dL_dweights) {
     Call call(x, threads);
     const ConvProblem problem = conv_problem(call, sizes, x, weights, outputs, dropout);
     const ConvShape& shape = problem.shape;
     call.run(ConvBackwardProblem{
         problem, call.data<float>("dL_dy", dL_dy, {shape.models, shape.records, shape.record_size()}),
-        call.data_or_null<float>("dL_dx", dL_dx, {shape.models, shape.records, shape.length, shape.first.inputs}),
+        call.data_or_null<float>("dL_dx", dL_dx,
+                                 {shape.models, shape.records, shape.length, shape.first.inputs}),
         conv_weights<float>(call, shape, dL_dweights)});
   });
 }

@@ -20,7 +20,8 @@ template <int rows, int vectors, class Add>
 LWOT_INLINE void each_block(Index blocks, const Product& product, Add add) {
   const Index out_stride = product.out.stride, start_stride = product.start.stride;
   const float *left = product.left.data, *start = product.start.data;
-  for (float *out = product.out.data, *end = product.out.at(blocks * rows); out != end; left += rows * product.left.row_stride) {
+  for (float *out = product.out.data, *end = product.out.at(blocks * rows); out != end;
+       left += rows * product.left.row_stride) {
     Vector sums[rows][vectors] = {};
     if (start) {
       LWOT_UNROLL
@@ -37,7 +38,8 @@ LWOT_INLINE void each_block(Index blocks, const Product& product, Add add) {
         for (int v = 0; v < vectors; ++v) store(out + v * kLanes, finish(sums[r][v]));
       }
     };
-    product.rectify ? store_block([](Vector sum) { return nonnegative(sum); }) : store_block([](Vector sum) { return sum; });
+    product.rectify ? store_block([](Vector sum) { return nonnegative(sum); })
+                    : store_block([](Vector sum) { return sum; });
   }
 }
 
@@ -68,20 +70,21 @@ void multiply_blocks(Index blocks, const Product& product) {
   const Index row_stride = product.left.row_stride, step = product.left.column_stride;
   const Rows<const float> right = product.right;
   const float* const right_end = right.at(product.depth);
-  each_block<rows, vectors>(blocks, product, [=](auto& sums, const float* first_row) __attribute__((always_inline)) {
-    LeftRows<rows> left(first_row, row_stride);
-    for (const float* b = right.data; b != right_end; b += right.stride, left.advance(step)) {
-      Vector row[vectors];
-      LWOT_UNROLL
-      for (int v = 0; v < vectors; ++v) row[v] = load(b + v * kLanes);
-      LWOT_UNROLL
-      for (int r = 0; r < rows; ++r) {
-        const Vector factor = left[r];
-        LWOT_UNROLL
-        for (int v = 0; v < vectors; ++v) sums[r][v] += factor * row[v];
-      }
-    }
-  });
+  each_block<rows, vectors>(
+      blocks, product, [=](auto& sums, const float* first_row) __attribute__((always_inline)) {
+        LeftRows<rows> left(first_row, row_stride);
+        for (const float* b = right.data; b != right_end; b += right.stride, left.advance(step)) {
+          Vector row[vectors];
+          LWOT_UNROLL
+          for (int v = 0; v < vectors; ++v) row[v] = load(b + v * kLanes);
+          LWOT_UNROLL
+          for (int r = 0; r < rows; ++r) {
+            const Vector factor = left[r];
+            LWOT_UNROLL
+            for (int v = 0; v < vectors; ++v) sums[r][v] += factor * row[v];
+          }
+        }
+      });
 }
 
 // One vector wide, a product loads as often as it multiplies. But where the rows of `left` overlap, its
@@ -89,10 +92,13 @@ void multiply_blocks(Index blocks, const Product& product) {
 constexpr int kSlidingRows = kRegisters == 32 ? 12 : 9, kMostTaps = kRegisters == 32 ? 11 : 6;
 
 template <int taps>
-LWOT_INLINE void slide(Vector (&sums)[kSlidingRows][1], const float* first_row, const Product& product, Index begin, Index end) {
-  const Index row_stride = product.left.row_stride, right_stride = product.right.stride, tap_stride = row_stride * right_stride;
+LWOT_INLINE void slide(Vector (&sums)[kSlidingRows][1], const float* first_row, const Product& product,
+                       Index begin, Index end) {
+  const Index row_stride = product.left.row_stride, right_stride = product.right.stride,
+              tap_stride = row_stride * right_stride;
   LeftRows<kSlidingRows + taps - 1> left(first_row + begin, row_stride);
-  for (const float *b = product.right.at(begin), *last = product.right.at(end); b != last; b += right_stride, left.advance(1)) {
+  for (const float *b = product.right.at(begin), *last = product.right.at(end); b != last;
+       b += right_stride, left.advance(1)) {
     Vector weights[taps];
     const float* weight = b;
     LWOT_UNROLL
@@ -112,10 +118,11 @@ LWOT_INLINE void slide(Vector (&sums)[kSlidingRows][1], const float* first_row, 
 template <int taps>
 void slide_blocks(Index blocks, const Product& product) {
   const Index with_all_taps = product.depth - (taps - 1) * product.left.row_stride;
-  each_block<kSlidingRows, 1>(blocks, product, [&](auto& sums, const float* first_row) __attribute__((always_inline)) {
-    slide<taps>(sums, first_row, product, 0, with_all_taps);
-    slide<taps - 1>(sums, first_row, product, with_all_taps, product.left.row_stride);
-  });
+  each_block<kSlidingRows, 1>(
+      blocks, product, [&](auto& sums, const float* first_row) __attribute__((always_inline)) {
+        slide<taps>(sums, first_row, product, 0, with_all_taps);
+        slide<taps - 1>(sums, first_row, product, with_all_taps, product.left.row_stride);
+      });
 }
 
 using BlockKernel = decltype(&multiply_blocks<1, 1>);
@@ -175,15 +182,18 @@ void pack_transposed(Index depth, Index columns, Factor right, Rows<float> packe
 void multiply(Index rows, Index vectors, const Product& product) {
   const Index row_stride = product.left.row_stride;
   Index done = 0;
-  if (vectors == 1 && product.left.column_stride == 1 && row_stride < product.depth && product.depth <= kMostTaps * row_stride) {
-    sliding_kernel(ceil_div(product.depth, row_stride), std::make_integer_sequence<int, kMostTaps - 1>{})(rows / kSlidingRows, product);
+  if (vectors == 1 && product.left.column_stride == 1 && row_stride < product.depth &&
+      product.depth <= kMostTaps * row_stride) {
+    sliding_kernel(ceil_div(product.depth, row_stride), std::make_integer_sequence<int, kMostTaps - 1>{})(
+        rows / kSlidingRows, product);
     done = rows / kSlidingRows * kSlidingRows;
   }
   const Index width = even_part(vectors, kMostVectors), left = rows - done;
   for (Index vector = 0; vector < vectors && left > 0; vector += width) {
     const Index count = smaller(width, vectors - vector), column = vector * kLanes;
     // Blocks of two heights that differ by one: a short last block would idle the multipliers.
-    const Index blocks = ceil_div(left, rows_that_fit(int(count))), height = left / blocks, taller = left % blocks;
+    const Index blocks = ceil_div(left, rows_that_fit(int(count))), height = left / blocks,
+                taller = left % blocks;
     if (taller) block_kernel(height + 1, count)(taller, product.from(done, column));
     block_kernel(height, count)(blocks - taller, product.from(done + taller * (height + 1), column));
   }

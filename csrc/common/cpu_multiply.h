@@ -16,8 +16,12 @@ struct Product {
   bool rectify = false;          // store negative results as zero
 
   LWOT_INLINE Product from(Index row, Index column) const {
-    return {depth, {left.at(row, 0), left.row_stride, left.column_stride}, right.from(0, column),
-            out.from(row, column), start.data ? start.from(row, column) : start, rectify};
+    return {depth,
+            {left.at(row, 0), left.row_stride, left.column_stride},
+            right.from(0, column),
+            out.from(row, column),
+            start.data ? start.from(row, column) : start,
+            rectify};
   }
 };
 

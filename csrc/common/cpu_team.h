@@ -1,50 +1,65 @@
-// The team of matrix.h on the CPU: one thread and its SIMD lanes.
+// The team of matrix.h on the CPU: the SIMD lanes of one thread, or of a few that share each product.
 #pragma once
 
 #include "common/cpu_multiply.h"
+#include "common/cpu_threads.h"
 
 namespace lwot::LWOT_BACKEND {
 
 class Team {
  public:
-  static constexpr Index kMostRows = 192;
+  static constexpr Index kMostRows = 132;
+
+  Thread member;
 
   template <class Visit>
   LWOT_INLINE void each(Index rows, Index columns, Visit visit) {
-    for (Index row = 0; row < rows; ++row) {
-      each_vector(columns, [&](Index column, auto lanes) { visit(row, column, lanes); });
-    }
+    if (member.rank == 0) each_alone(rows, columns, visit);
+    member.wait_for_all();
   }
 
   template <class Summand, class Finish>
   LWOT_INLINE void row_sums(Index rows, Index columns, Summand summand, Finish finish) {
-    for (Index row = 0; row < rows; ++row) {
+    for (Index row = 0; row < rows && member.rank == 0; ++row) {
       Vector total{};
       each_vector(columns, [&](Index column, auto lanes) { total += summand(row, column, lanes); });
       finish(row, sum_lanes(total));
     }
+    member.wait_for_all();
   }
 
   template <class Terms, class Finish>
   __attribute__((flatten)) void product(Index rows, Index columns, int count, Terms term, Finish finish) {
-    for (Index first = 0; first < columns; first += kPanel) {
+    const Range panels =
+        member.count > 1 ? member.share(ceil_div(columns, kPanel)) : Range{0, ceil_div(columns, kPanel)};
+    for (Index first = panels.begin * kPanel; first < panels.end * kPanel; first += kPanel) {
       const Index width = smaller(kPanel, columns - first);
       for (int t = 0; t < count; ++t) add_term(rows, first, width, term(t), t > 0);
-      each(rows, width, [&](Index row, Index column, auto lanes) {
+      each_alone(rows, width, [&](Index row, Index column, auto lanes) {
         finish(row, first + column, lanes, load(sums_ + row * kPanel + column));
       });
     }
+    member.wait_for_all();
   }
 
  private:
   // A packed panel of the right factor stays in the first-level cache while the rows pass over it.
   static constexpr Index kPanel = 64, kDepth = 64;
 
+  template <class Visit>
+  LWOT_INLINE static void each_alone(Index rows, Index columns, Visit visit) {
+    for (Index row = 0; row < rows; ++row) {
+      each_vector(columns, [&](Index column, auto lanes) { visit(row, column, lanes); });
+    }
+  }
+
   __attribute__((noinline)) void add_term(Index rows, Index first, Index width, const Term& term,
                                           bool accumulate) {
     const Factor &left = term.left, &right = term.right;
-    const bool ready = right.column_stride == 1 && !term.clamp_right && width % kLanes == 0 &&
-                       right.row_stride % kLanes == 0 && right.row_stride % (2 * kPanel) != 0;
+    // A panel that is read many times must be aligned, and must not crowd a few sets of the cache.
+    const bool stays = right.row_stride % kLanes == 0 && right.row_stride % (2 * kPanel) != 0;
+    const bool ready =
+        right.column_stride == 1 && !term.clamp_right && width % kLanes == 0 && (stays || rows <= 6);
     for (Index k = 0; k == 0 || k < term.depth; k += kDepth) {
       const Index depth = smaller(kDepth, term.depth - k);
       Rows<const float> panel{right.at(k, first), right.row_stride};
@@ -53,8 +68,12 @@ class Team {
              {packed_, kPanel});
         panel = {packed_, kPanel};
       }
-      multiply(rows, ceil_div(width, kLanes), {depth, {left.at(0, k), left.row_stride, left.column_stride},
-               panel, {sums_, kPanel}, {accumulate || k > 0 ? sums_ : nullptr, kPanel}});
+      multiply(rows, ceil_div(width, kLanes),
+               {depth,
+                {left.at(0, k), left.row_stride, left.column_stride},
+                panel,
+                {sums_, kPanel},
+                {accumulate || k > 0 ? sums_ : nullptr, kPanel}});
     }
   }
 

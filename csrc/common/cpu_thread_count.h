@@ -12,8 +12,8 @@ namespace lwot::LWOT_BACKEND {
 
 class ThreadCountTuner {
  public:
-  // Runs job(threads), with up to `most`. Jobs of one `kind` are compared by their time for each of `repeats`.
-  // The job's result must not depend on its threads.
+  // Runs job(threads), with up to `most`. Jobs of one `kind` are compared by their time for each of
+  // `repeats`. The job's result must not depend on its threads.
   template <class Job>
   void run(Index kind, int most, Index repeats, Job job) {
     if (kind != kind_ || most != most_) kind_ = kind, most_ = best_ = most, calls_ = 0, seconds_ = INFINITY;
@@ -25,7 +25,8 @@ class ThreadCountTuner {
     }
     const auto start = std::chrono::steady_clock::now();
     job(threads);
-    const double seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() / double(repeats);
+    const double seconds =
+        std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() / double(repeats);
     if (threads == best_) {
       seconds_ = std::fmin(seconds, 1.1 * seconds_);  // so that one interruption does not unseat it
     } else if (seconds < seconds_) {

@@ -5,15 +5,15 @@
 #include "icnn/icnn.h"
 #include "optim/optim.h"
 
-#define LWOT_DECLARE_KERNELS(backend)                     \
-  namespace lwot::backend {                               \
-  void run(const Context&, const IcnnProblem&);           \
-  void run(const Context&, const InvertProblem&); \
-  void run(const Context&, const MinimaxProblem&);        \
-  void run(const Context&, const ProjectProblem&);        \
-  void run(const Context&, const AdamProblem&);           \
-  void run(const Context&, const ConvForwardProblem&);    \
-  void run(const Context&, const ConvBackwardProblem&);   \
+#define LWOT_DECLARE_KERNELS(backend)                   \
+  namespace lwot::backend {                             \
+  void run(const Context&, const IcnnProblem&);         \
+  void run(const Context&, const InvertProblem&);       \
+  void run(const Context&, const MinimaxProblem&);      \
+  void run(const Context&, const ProjectProblem&);      \
+  void run(const Context&, const AdamProblem&);         \
+  void run(const Context&, const ConvForwardProblem&);  \
+  void run(const Context&, const ConvBackwardProblem&); \
   }
 
 LWOT_DECLARE_KERNELS(avx512)

@@ -1,6 +1,6 @@
 // Views of matrices, and the sums of products that a team of lanes or threads computes.
 //
-// Code that is shared by the CPU and the GPU is written against a *team*: one CPU thread with its SIMD
+// Code that is shared by the CPU and the GPU is written against a *team*: a CPU thread with its SIMD
 // lanes (cpu_team.h), or one CUDA block (gpu_team.h). A team has three operations, each finished by
 // every member before it returns:
 //
@@ -24,7 +24,9 @@ struct Rows {
   LWOT_INLINE Element* at(Index row, Index column = 0) const { return data + row * stride + column; }
   LWOT_INLINE Rows from(Index row, Index column = 0) const { return {at(row, column), stride}; }
   template <class Constant>
-  LWOT_INLINE operator Rows<const Constant>() const { return {data, stride}; }
+  LWOT_INLINE operator Rows<const Constant>() const {
+    return {data, stride};
+  }
 };
 
 // A factor of a product. One of its strides is 1.

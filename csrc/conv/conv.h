@@ -20,7 +20,9 @@ struct FilterShape {
   LWOT_INLINE Index size() const { return outputs * inputs * taps; }
   LWOT_INLINE Index left_padding() const { return (taps - 1) / 2; }
   LWOT_INLINE Index right_padding() const { return taps / 2; }
-  LWOT_INLINE Index at(Index output, Index input, Index tap) const { return (output * inputs + input) * taps + tap; }
+  LWOT_INLINE Index at(Index output, Index input, Index tap) const {
+    return (output * inputs + input) * taps + tap;
+  }
 };
 
 struct ConvShape {
@@ -39,8 +41,12 @@ struct ConvWeights {
 
   LWOT_INLINE ConvWeights of(const ConvShape& shape, Index model) const {
     const Index channel = model * shape.channels();
-    return {first + model * shape.first.size(), first_bias + model * shape.first.outputs,
-            second + model * shape.second.size(), second_bias + channel, gain + channel, shift + channel};
+    return {first + model * shape.first.size(),
+            first_bias + model * shape.first.outputs,
+            second + model * shape.second.size(),
+            second_bias + channel,
+            gain + channel,
+            shift + channel};
   }
 };
 
@@ -60,6 +66,7 @@ struct ConvOutputs {
 struct ConvProblem {
   ConvShape shape;
   const float* x;
+  bool x_channels_first;  // x alone may be (models, records, channels, length)
   ConvWeights<const float> weights;
   ConvOutputs outputs;
   float keep_scale;  // 1 / (1 - dropout)
@@ -86,7 +93,8 @@ constexpr float kNormEpsilon = 1e-5f;
 
 // `index` counts the record's entries of y, channels fastest.
 template <class Value, class Bits>
-LWOT_INLINE Value drop(const ConvForwardProblem& problem, const RandomStream& random, Bits index, Value value) {
+LWOT_INLINE Value drop(const ConvForwardProblem& problem, const RandomStream& random, Bits index,
+                       Value value) {
   return value * (random.bits(index) < problem.drop_below ? Value{} : Value{} + problem.keep_scale);
 }
 

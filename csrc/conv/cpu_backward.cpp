@@ -35,7 +35,8 @@ struct Filters {
       if (output == 0) clear(second, gap);
       clear(run, span + gap);
       for (Index input = 0; input < shape.inputs; ++input) {
-        for (Index tap = 0; tap < shape.taps; ++tap) run[tap * stride + input] = weights[shape.at(output, input, tap)];
+        for (Index tap = 0; tap < shape.taps; ++tap)
+          run[tap * stride + input] = weights[shape.at(output, input, tap)];
       }
     }
   }
@@ -104,9 +105,14 @@ class Worker {
   const Sums sums;
 
   Worker(const ConvBackwardProblem& problem, const Filters& filters, const Tiling& tiling, Arena& arena)
-      : sums(problem.shape, filters, arena), problem_(problem), shape_(problem.shape), filters_(filters), tiling_(tiling) {
+      : sums(problem.shape, filters, arena),
+        problem_(problem),
+        shape_(problem.shape),
+        filters_(filters),
+        tiling_(tiling) {
     const Index own = (tiling.windows + 1) * shape_.pool + filters.first_reversed.fold;
-    const Index positions = own + shape_.first.taps + 2 * (shape_.second.taps + shape_.pool) + 4 * filters.fold;
+    const Index positions =
+        own + shape_.first.taps + 2 * (shape_.second.taps + shape_.pool) + 4 * filters.fold;
     x_ = arena.take(filters.first.x_size(positions));
     hidden_ = arena.take(filters.first.hidden_size(positions));
     dL_dhidden_ = arena.take(filters.first.hidden_size(positions));
@@ -116,10 +122,13 @@ class Worker {
   // From dL/dy to dL/dpooled.
   void undo_norm(Index model, Index record, float* dL_dpooled) const {
     const ConvOutputs saved = problem_.outputs.of(shape_, model, record);
-    const float *dL_dy = problem_.dL_dy + (saved.y - problem_.outputs.y), *gain = problem_.weights.of(shape_, model).gain;
+    const float *dL_dy = problem_.dL_dy + (saved.y - problem_.outputs.y),
+                *gain = problem_.weights.of(shape_, model).gain;
     const Index channels = shape_.channels(), size = shape_.record_size();
     const ConvProblem problem = problem_;
-    const auto add_to = [](auto lanes, float* sum, Vector value) { lanes.store(sum, lanes.load(sum) + value); };
+    const auto add_to = [](auto lanes, float* sum, Vector value) {
+      lanes.store(sum, lanes.load(sum) + value);
+    };
 
     float total = 0, total_product = 0;
     each_vector(channels, [&](Index channel, auto lanes) {
@@ -140,8 +149,9 @@ class Worker {
       const Vector factor = lanes.load(gain + channel);
       Vector dL_dbias{};
       for (Index i = channel; i < size; i += channels) {
-        const Vector gradient = through_norm(factor * through_activation(problem, lanes.load(saved.y + i), lanes.load(dL_dy + i)),
-                                             lanes.load(saved.normalised + i), mean, mean_product, inverse_spread);
+        const Vector gradient =
+            through_norm(factor * through_activation(problem, lanes.load(saved.y + i), lanes.load(dL_dy + i)),
+                         lanes.load(saved.normalised + i), mean, mean_product, inverse_spread);
         lanes.store(dL_dpooled + i, gradient);
         dL_dbias += gradient;
       }
@@ -153,51 +163,68 @@ class Worker {
     const FilterShape &first = shape_.first, &second = shape_.second;
     const Index pool = shape_.pool, fold = filters_.fold;
     const Range own_windows{tile * tiling_.windows, smaller((tile + 1) * tiling_.windows, shape_.windows())};
-    const Range own{own_windows.begin * pool, tile + 1 == tiling_.tiles ? shape_.length : own_windows.end * pool};
+    const Range own{own_windows.begin * pool,
+                    tile + 1 == tiling_.tiles ? shape_.length : own_windows.end * pool};
     // The hidden positions whose gradient is needed, and the windows that reach them.
     Range needed = own;
     if (problem_.dL_dx) {
-      needed = {own.begin - first.right_padding(),
-                own.begin + round_up(own.end - own.begin, filters_.first_reversed.fold) + first.left_padding()};
+      needed = {
+          own.begin - first.right_padding(),
+          own.begin + round_up(own.end - own.begin, filters_.first_reversed.fold) + first.left_padding()};
     }
     const Range windows{larger(0, needed.begin - second.right_padding()) / pool,
                         smaller(shape_.windows(), ceil_div(needed.end + second.left_padding(), pool))};
     // The tiles start a whole number of vectors before own.begin, and end on a whole vector.
-    const Index begin = own.begin - round_up(own.begin - smaller(needed.begin, windows.begin * pool - second.left_padding()), fold);
-    const Index end = begin + round_up(larger(needed.end, windows.end * pool + second.right_padding()) - begin, fold) + fold;
-    const Tile hidden{hidden_, filters_.stride, begin, end}, dL_dhidden{dL_dhidden_, filters_.stride, begin, end};
+    const Index begin =
+        own.begin -
+        round_up(own.begin - smaller(needed.begin, windows.begin * pool - second.left_padding()), fold);
+    const Index end =
+        begin + round_up(larger(needed.end, windows.end * pool + second.right_padding()) - begin, fold) +
+        fold;
+    const Tile hidden{hidden_, filters_.stride, begin, end},
+        dL_dhidden{dL_dhidden_, filters_.stride, begin, end};
 
-    const Tile x = filters_.first.compute(problem_.x + problem_.x_start(model, record), shape_.length, x_, hidden);
+    const Tile x = filters_.first.compute(problem_, model, record, x_, hidden);
     undo_second(problem_.outputs.of(shape_, model, record).winners, dL_dpooled, own_windows, windows, hidden);
     undo_relu(hidden, own);
     const Filter& filter = filters_.first.filter;
-    const Index rows = ceil_div(own.end - own.begin, fold), slab = even_part(rows, 4096 / smaller(filter.columns(), 64));
+    const Index rows = ceil_div(own.end - own.begin, fold),
+                slab = even_part(rows, 4096 / smaller(filter.columns(), 64));
     for (Index row = 0; row < rows; row += slab) {
       const Index position = own.begin + row * fold;
-      multiply(filter.depth(), filter.columns() / kLanes, {smaller(slab, rows - row),
-               {x.at(position - first.left_padding()), 1, fold * first.inputs},
-               {dL_dhidden.at(position), filter.columns()}, {sums.first, filter.columns()}, {sums.first, filter.columns()}});
+      multiply(filter.depth(), filter.columns() / kLanes,
+               {smaller(slab, rows - row),
+                {x.at(position - first.left_padding()), 1, fold * first.inputs},
+                {dL_dhidden.at(position), filter.columns()},
+                {sums.first, filter.columns()},
+                {sums.first, filter.columns()}});
     }
     if (problem_.dL_dx) {
       filters_.first_reversed.apply(dL_dhidden.at(needed.begin), own.end - own.begin, dL_dx_);
-      write_dL_dx(problem_.dL_dx + problem_.x_start(model, record) + own.begin * first.inputs, own.end - own.begin);
+      write_dL_dx(problem_.dL_dx + problem_.x_start(model, record) + own.begin * first.inputs,
+                  own.end - own.begin);
     }
   }
 
  private:
-  void undo_second(const std::int32_t* places, const float* dL_dpooled, Range own, Range reaching, const Tile& hidden) const {
-    const Index channels = shape_.channels(), pool = shape_.pool, span = filters_.span, stride = filters_.stride;
+  void undo_second(const std::int32_t* places, const float* dL_dpooled, Range own, Range reaching,
+                   const Tile& hidden) const {
+    const Index channels = shape_.channels(), pool = shape_.pool, span = filters_.span,
+                stride = filters_.stride;
     const auto winners = [=](Index window, Index channel, Index step, Index count) {
       const Index i = window * channels + channel;
       return Winners{dL_dpooled + i, places + i, step, count, std::uint32_t(pool - 1)};
     };
-    const auto start_of = [&](Index window) { return (window * pool - shape_.second.left_padding() - hidden.begin) * stride; };
+    const auto start_of = [&](Index window) {
+      return (window * pool - shape_.second.left_padding() - hidden.begin) * stride;
+    };
 
     // A channel's filter gathers the hidden values under its winners.
     in_register_parts(span, [&](auto vectors, Index offset) {
       for (Index channel = 0; channel < channels; ++channel) {
-        add_runs<vectors>(winners(own.begin, channel, channels, own.end - own.begin), hidden_ + start_of(own.begin) + offset,
-                          pool * stride, stride, sums.second + channel * span + offset);
+        add_runs<vectors>(winners(own.begin, channel, channels, own.end - own.begin),
+                          hidden_ + start_of(own.begin) + offset, pool * stride, stride,
+                          sums.second + channel * span + offset);
       }
     });
     // The hidden positions under a window gather its winners' filters, as many at a time as stay in cache.
@@ -206,8 +233,9 @@ class Worker {
     for (Index channel = 0; channel < channels; channel += group) {
       in_register_parts((shape_.second.taps + pool - 1) * stride, [&](auto vectors, Index offset) {
         for (Index window = reaching.begin; window < reaching.end; ++window) {
-          add_runs<vectors>(winners(window, channel, 1, smaller(group, channels - channel)), filters_.second_of(channel) + offset,
-                            spacing, -stride, dL_dhidden_ + start_of(window) + offset);
+          add_runs<vectors>(winners(window, channel, 1, smaller(group, channels - channel)),
+                            filters_.second_of(channel) + offset, spacing, -stride,
+                            dL_dhidden_ + start_of(window) + offset);
         }
       });
     }
@@ -215,7 +243,8 @@ class Worker {
 
   // Outside the signal `hidden` is zero, so this clears the gradient there too.
   void undo_relu(const Tile& hidden, Range own) const {
-    const Index size = (hidden.end - hidden.begin) * hidden.channels, columns = filters_.first.filter.columns();
+    const Index size = (hidden.end - hidden.begin) * hidden.channels,
+                columns = filters_.first.filter.columns();
     const float* values = hidden_;
     float* gradient = dL_dhidden_;
     const Index from = hidden.at(own.begin) - values, to = hidden.at(own.end) - values;
@@ -239,7 +268,8 @@ class Worker {
   void write_dL_dx(float* out, Index positions) const {
     const Index channels = shape_.first.inputs, stride = filters_.first_reversed.outputs;
     if (channels == stride) return copy(out, dL_dx_, positions * channels);
-    for (Index position = 0; position < positions; ++position) copy(out + position * channels, dL_dx_ + position * stride, channels);
+    for (Index position = 0; position < positions; ++position)
+      copy(out + position * channels, dL_dx_ + position * stride, channels);
   }
 
   const ConvBackwardProblem& problem_;
@@ -250,8 +280,8 @@ class Worker {
 };
 
 // From the layout of Sums back to torch's.
-void write_gradients(const ConvShape& shape, const Filters& filters, const Sums& sums, const ConvWeights<float>& out,
-                     Thread thread) {
+void write_gradients(const ConvShape& shape, const Filters& filters, const Sums& sums,
+                     const ConvWeights<float>& out, Thread thread) {
   const Filter& filter = filters.first.filter;
   const Range hidden = thread.share(shape.first.outputs), channels = thread.share(shape.channels());
   for (Index output = hidden.begin; output < hidden.end; ++output) {
@@ -263,7 +293,8 @@ void write_gradients(const ConvShape& shape, const Filters& filters, const Sums&
     out.first_bias[output] = unfold(sums.first_bias + output, filter.outputs);
     for (Index input = 0; input < shape.first.inputs; ++input) {
       for (Index tap = 0; tap < shape.first.taps; ++tap) {
-        out.first[shape.first.at(output, input, tap)] = unfold(sums.first + filter.at(0, output, input, tap), filter.at(1, 0, 0, 0));
+        out.first[shape.first.at(output, input, tap)] =
+            unfold(sums.first + filter.at(0, output, input, tap), filter.at(1, 0, 0, 0));
       }
     }
   }
@@ -273,7 +304,8 @@ void write_gradients(const ConvShape& shape, const Filters& filters, const Sums&
     out.shift[output] = sums.shift[output];
     for (Index input = 0; input < shape.second.inputs; ++input) {
       for (Index tap = 0; tap < shape.second.taps; ++tap) {
-        out.second[shape.second.at(output, input, tap)] = sums.second[output * filters.span + tap * filters.stride + input];
+        out.second[shape.second.at(output, input, tap)] =
+            sums.second[output * filters.span + tap * filters.stride + input];
       }
     }
   }
@@ -287,7 +319,8 @@ void run(const Context& context, const ConvBackwardProblem& problem) {
   const Filters measured(shape, common);
   const Tiling tiling(context, shape, measured.fold);
   Worker(problem, measured, tiling, own);
-  const Index pooled_size = round_up(shape.records * shape.record_size(), kLine);
+  const Index record_stride = round_up(shape.record_size(), kLine);
+  const Index pooled_size = (tiling.whole_records ? tiling.threads : shape.records) * record_stride;
   common = {context.allocate(common.used + pooled_size + tiling.threads * own.used)};
   const Filters filters(shape, common);
   float* dL_dpooled = common.take(pooled_size);
@@ -297,20 +330,23 @@ void run(const Context& context, const ConvBackwardProblem& problem) {
   in_parallel(tiling.threads, [&](Thread thread) {
     Arena arena{common.data, common.used + thread.rank * own.used};
     const Worker worker(problem, filters, tiling, arena);
-    const Range tiles = thread.share(shape.records * tiling.tiles), records = thread.share(shape.records);
+    const Range tiles = tiling.share(shape, thread), records = thread.share(shape.records);
     for (Index model = 0; model < shape.models; ++model) {
       const ConvWeights<const float> weights = problem.weights.of(shape, model);
       if (thread.rank == 0) filters.first.fill(weights);
-      if (thread.rank == thread.count - 1 && problem.dL_dx) filters.first_reversed.fill(shape.first, weights.first, true);
+      if (thread.rank == thread.count - 1 && problem.dL_dx)
+        filters.first_reversed.fill(shape.first, weights.first, true);
       filters.fill_second(shape.second, weights.second, thread.share(shape.channels()));
       clear(worker.sums.first, total.size);
-      for (Index record = records.begin; record < records.end; ++record) {
-        worker.undo_norm(model, record, dL_dpooled + record * shape.record_size());
+      for (Index record = records.begin; record < records.end && !tiling.whole_records; ++record) {
+        worker.undo_norm(model, record, dL_dpooled + record * record_stride);
       }
       thread.wait_for_all();
       for (Index i = tiles.begin; i < tiles.end; ++i) {
-        const Index record = i / tiling.tiles;
-        worker.undo_convolutions(model, record, i % tiling.tiles, dL_dpooled + record * shape.record_size());
+        const Index record = i / tiling.tiles, tile = i % tiling.tiles;
+        float* pooled = dL_dpooled + (tiling.whole_records ? thread.rank : record) * record_stride;
+        if (tiling.whole_records && tile == 0) worker.undo_norm(model, record, pooled);
+        worker.undo_convolutions(model, record, tile, pooled);
       }
       thread.wait_for_all();
       const Range lines = thread.share(total.size / kLine);

@@ -28,9 +28,18 @@ struct Tile {
     clear(at(smaller(past, end)), (end - past) * channels);
   }
 
-  LWOT_INLINE void read(const float* signal, Index length) const {
-    const Index from = larger(begin, 0), to = smaller(end, length);
-    copy(at(from), signal + from * channels, (to - from) * channels);
+  // A transposing read writes up to kLanes positions and kLanes floats past the tile.
+  LWOT_INLINE void read(const float* signal, Index length, bool channels_first) const {
+    const Index from = larger(begin, 0), count = smaller(end, length) - from;
+    if (channels_first) {
+      // The last channels first, since their vectors spill into the next position.
+      for (Index channel = (channels - 1) / kLanes * kLanes; channel >= 0; channel -= kLanes) {
+        pack(count, smaller(kLanes, channels - channel), {signal + channel * length + from, 1, length}, false,
+             {at(from) + channel, channels});
+      }
+    } else {
+      copy(at(from), signal + from * channels, count * channels);
+    }
     clear_outside(length);
   }
 };
@@ -76,8 +85,13 @@ struct Filter {
     // A slab of the matrix stays in the first-level cache while the positions pass over it.
     const Index slab = even_part(depth(), 8192 / smaller(columns(), 64));
     for (Index k = 0; k < depth(); k += slab) {
-      multiply(ceil_div(count, fold), columns() / kLanes, {smaller(slab, depth() - k), {input + k, fold * inputs, 1},
-               {matrix + k * columns(), columns()}, {output, columns()}, {k ? output : bias, k ? columns() : 0}, bias && k + slab >= depth()});
+      multiply(ceil_div(count, fold), columns() / kLanes,
+               {smaller(slab, depth() - k),
+                {input + k, fold * inputs, 1},
+                {matrix + k * columns(), columns()},
+                {output, columns()},
+                {k ? output : bias, k ? columns() : 0},
+                bias && k + slab >= depth()});
     }
   }
 };
@@ -100,7 +114,8 @@ struct HiddenLayer {
   Filter filter;
   float* bias;  // filter.columns()
 
-  HiddenLayer(const FilterShape& first, Arena& arena) : shape(first), filter(first.inputs, first.outputs, first.taps) {
+  HiddenLayer(const FilterShape& first, Arena& arena)
+      : shape(first), filter(first.inputs, first.outputs, first.taps) {
     filter.matrix = arena.take(filter.size());
     bias = arena.take(filter.columns());
   }
@@ -108,18 +123,24 @@ struct HiddenLayer {
   void fill(const ConvWeights<const float>& weights) const {
     filter.fill(shape, weights.first);
     clear(bias, filter.columns());
-    for (Index i = 0; i < filter.fold; ++i) copy(bias + i * filter.outputs, weights.first_bias, shape.outputs);
+    for (Index i = 0; i < filter.fold; ++i)
+      copy(bias + i * filter.outputs, weights.first_bias, shape.outputs);
   }
 
   // Scratch for a hidden tile of this many positions, and for the tile of x under it.
   Index hidden_size(Index positions) const { return (positions + filter.fold) * filter.outputs + kLanes; }
-  Index x_size(Index positions) const { return (positions + shape.taps + filter.fold) * shape.inputs; }
+  Index x_size(Index positions) const {
+    return (positions + shape.taps + filter.fold + kLanes) * shape.inputs + kLanes;
+  }
 
   // Fills `hidden`, with zeros outside the signal, and returns the tile of x that it came from.
-  Tile compute(const float* signal, Index length, float* x_scratch, const Tile& hidden) const {
-    const Index from = larger(hidden.begin, 0), count = round_up(smaller(hidden.end, length) - from, filter.fold);
+  Tile compute(const ConvProblem& problem, Index model, Index record, float* x_scratch,
+               const Tile& hidden) const {
+    const Index length = problem.shape.length;
+    const Index from = larger(hidden.begin, 0),
+                count = round_up(smaller(hidden.end, length) - from, filter.fold);
     const Tile x{x_scratch, shape.inputs, from - shape.left_padding(), from + count + shape.right_padding()};
-    x.read(signal, length);
+    x.read(problem.x + problem.x_start(model, record), length, problem.x_channels_first);
     filter.apply(x.data, count, hidden.at(from), bias);
     hidden.clear_outside(length);
     return x;
@@ -130,6 +151,7 @@ struct HiddenLayer {
 struct Tiling {
   int threads;
   Index windows, tiles;  // in a tile, and in a record
+  bool whole_records;    // go to each thread, which then finishes one while it is in cache
 
   // A tile's length is a multiple of `granule` windows.
   Tiling(const Context& context, const ConvShape& shape, Index granule) {
@@ -137,10 +159,20 @@ struct Tiling {
     const double work = double(shape.length) * double(shape.first.size() + shape.second.size() + 64);
     threads = useful_threads(context, work * double(shape.records));
     const Index widest = larger(shape.first.inputs, padded(larger(shape.first.outputs, shape.channels())));
-    const Index positions = larger(kTileFloats / widest, kFewestPositions + 4 * (shape.first.taps + shape.second.taps));
+    const Index positions =
+        larger(kTileFloats / widest, kFewestPositions + 4 * (shape.first.taps + shape.second.taps));
     const Index for_threads = ceil_div(shape.windows(), ceil_div(threads, shape.records));
-    windows = round_up(even_part(shape.windows(), smaller(for_threads, ceil_div(positions, shape.pool))), granule);
+    windows =
+        round_up(even_part(shape.windows(), smaller(for_threads, ceil_div(positions, shape.pool))), granule);
     tiles = ceil_div(shape.windows(), windows);
+    whole_records = tiles == 1 || shape.records % threads == 0 || shape.records >= 16 * threads;
+  }
+
+  // A thread's tiles, counted through all the records.
+  Range share(const ConvShape& shape, Thread thread) const {
+    const Range records = thread.share(shape.records);
+    return whole_records ? Range{records.begin * tiles, records.end * tiles}
+                         : thread.share(shape.records * tiles);
   }
 };
 

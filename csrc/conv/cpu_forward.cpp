@@ -33,7 +33,7 @@ class Worker {
     const Index count = round_up(windows * pool, second.fold);
     const Tile hidden{hidden_, second.inputs, first * pool - shape_.second.left_padding(),
                       first * pool + count + shape_.second.right_padding()};
-    filters_.first.compute(problem_.x + problem_.x_start(model, record), shape_.length, x_, hidden);
+    filters_.first.compute(problem_, model, record, x_, hidden);
     second.apply(hidden_, count, convolved_);
 
     const ConvOutputs out = problem_.outputs.of(shape_, model, record);
@@ -72,7 +72,8 @@ class Worker {
       each_vector(channels, [=](Index channel, auto lanes) {
         const Index i = window * channels + channel;
         const Vector value = (lanes.load(out.normalised + i) - mean) * inverse_spread;
-        lanes.store(out.y + i, nonnegative(value * lanes.load(weights.gain + channel) + lanes.load(weights.shift + channel)));
+        lanes.store(out.y + i, nonnegative(value * lanes.load(weights.gain + channel) +
+                                           lanes.load(weights.shift + channel)));
       });
     }
     // Flat passes use every lane, however few the channels.
@@ -80,7 +81,8 @@ class Worker {
     each_vector(size, [=, problem = problem_](Index i, auto lanes) {
       lanes.store(out.normalised + i, (lanes.load(out.normalised + i) - mean) * inverse_spread);
       if (!problem.keys) return;
-      lanes.store(out.y + i, drop(problem, random, Bits(lane_numbers()) + std::uint32_t(i), lanes.load(out.y + i)));
+      lanes.store(out.y + i,
+                  drop(problem, random, Bits(lane_numbers()) + std::uint32_t(i), lanes.load(out.y + i)));
     });
   }
 
@@ -92,7 +94,8 @@ class Worker {
     double total = 0;
     for (Index start = 0; start < size; start += kRun) {
       Vector sum{};
-      each_vector(smaller(kRun, size - start), [&](Index i, auto lanes) { sum += summand(start + i, lanes); });
+      each_vector(smaller(kRun, size - start),
+                  [&](Index i, auto lanes) { sum += summand(start + i, lanes); });
       total += sum_lanes(sum);
     }
     return float(total / double(size));
@@ -118,14 +121,18 @@ void run(const Context& context, const ConvForwardProblem& problem) {
   in_parallel(tiling.threads, [&](Thread thread) {
     Arena arena{common.data, common.used + thread.rank * own.used};
     const Worker worker(problem, filters, tiling, arena);
-    const Range tiles = thread.share(shape.records * tiling.tiles), records = thread.share(shape.records);
+    const Range tiles = tiling.share(shape, thread), records = thread.share(shape.records);
     for (Index model = 0; model < shape.models; ++model) {
       const ConvWeights<const float> weights = problem.weights.of(shape, model);
       if (thread.rank == 0) filters.first.fill(weights);
       if (thread.rank == thread.count - 1) filters.second.fill(shape.second, weights.second);
       thread.wait_for_all();
-      for (Index i = tiles.begin; i < tiles.end; ++i) worker.convolve_and_pool(model, i / tiling.tiles, i % tiling.tiles);
+      for (Index i = tiles.begin; i < tiles.end; ++i) {
+        worker.convolve_and_pool(model, i / tiling.tiles, i % tiling.tiles);
+        if (tiling.whole_records && (i + 1) % tiling.tiles == 0) worker.normalise(model, i / tiling.tiles);
+      }
       thread.wait_for_all();
+      if (tiling.whole_records) continue;
       for (Index record = records.begin; record < records.end; ++record) worker.normalise(model, record);
     }
   });

@@ -33,8 +33,9 @@ struct UndoNorm : ConvBackwardProblem {
     }
     const float mean = block_sum(total) / float(size), mean_product = block_sum(total_product) / float(size);
     for (unsigned i = thread_index(); i < size; i += kBlock) {
-      dL_dpooled[block * size + i] = through_norm(gain[i % unsigned(channels)] * through_activation(*this, saved.y[i], upstream[i]),
-                                                  saved.normalised[i], mean, mean_product, *saved.inverse_spread);
+      dL_dpooled[block * size + i] =
+          through_norm(gain[i % unsigned(channels)] * through_activation(*this, saved.y[i], upstream[i]),
+                       saved.normalised[i], mean, mean_product, *saved.inverse_spread);
     }
   }
 };
@@ -58,8 +59,10 @@ struct UndoSecond {
   LWOT_KERNEL void operator()(Index index) const {
     const Index row = index / runs(), record = row / shape.length;
     const int first = int(index % runs()) * kRun, position = int(row % shape.length), pool = int(shape.pool);
-    const int inputs = int(shape.second.inputs), channels = int(shape.channels()), taps = int(shape.second.taps);
-    const int earliest = position - int(shape.second.right_padding());  // of the outputs that read this position
+    const int inputs = int(shape.second.inputs), channels = int(shape.channels()),
+              taps = int(shape.second.taps);
+    const int earliest =
+        position - int(shape.second.right_padding());  // of the outputs that read this position
     const float* filter = matrix + record / shape.records * shape.second.size() + first;
     const int last = int(smaller((earliest + taps - 1) / pool, shape.windows() - 1));
     float sums[kRun] = {};
@@ -97,9 +100,11 @@ struct FilterGradient : Convolution {
 
   LWOT_KERNEL void operator()(Index index) const {
     const Index depth = filter.taps * filter.inputs, record_size = length * filter.inputs, step = runs();
-    const Index first = index % step, output = index / step % filter.outputs, part = index / step / filter.outputs;
+    const Index first = index % step, output = index / step % filter.outputs,
+                part = index / step / filter.outputs;
     const Index model = part / slices, slice = part % slices, count = windows();
-    const Index begin = model * rows() + rows() * slice / slices, end = model * rows() + rows() * (slice + 1) / slices;
+    const Index begin = model * rows() + rows() * slice / slices,
+                end = model * rows() + rows() * (slice + 1) / slices;
     const float* record = signal + begin / count * record_size;
     float sums[kRun] = {};
     for (Index row = begin, window = begin % count; row < end; ++row) {
@@ -136,9 +141,11 @@ struct AddPartials {
     const Index model = entry / size, i = entry % size;
     if (model >= models) return;
     float sum = 0;
-    for (Index part = thread_index() % kWarp; part < parts; part += kWarp) sum += partials[(model * parts + part) * size + i];
+    for (Index part = thread_index() % kWarp; part < parts; part += kWarp)
+      sum += partials[(model * parts + part) * size + i];
     sum = warp_sum(sum);
-    if (thread_index() % kWarp == 0) (i < head_size ? head[model * head_size + i] : tail[model * tail_size + i - head_size]) = sum;
+    if (thread_index() % kWarp == 0)
+      (i < head_size ? head[model * head_size + i] : tail[model * tail_size + i - head_size]) = sum;
   }
 };
 
@@ -148,10 +155,12 @@ void filter_gradient(const Context& context, const Convolution& convolution, con
   const FilterShape& filter = convolution.filter;
   FilterGradient kernel{convolution, upstream, winners, 1, nullptr};
   const Index threads = convolution.models * filter.outputs * kernel.runs();
-  kernel.slices = smaller(ceil_div(convolution.rows(), kFewestRows), ceil_div(kThreadsEach * multiprocessors(context), threads));
+  kernel.slices = smaller(ceil_div(convolution.rows(), kFewestRows),
+                          ceil_div(kThreadsEach * multiprocessors(context), threads));
   kernel.partials = context.allocate(convolution.models * kernel.slices * (filter.size() + filter.outputs));
   launch_each(context, threads * kernel.slices, kernel);
-  const AddPartials add{kernel.partials, convolution.models, kernel.slices, filter.size(), filter.outputs, dL_dfilter, dL_dbias};
+  const AddPartials add{kernel.partials, convolution.models, kernel.slices, filter.size(),
+                        filter.outputs,  dL_dfilter,         dL_dbias};
   launch(context, add.blocks(), add);
 }
 
@@ -167,7 +176,8 @@ void run(const Context& context, const ConvBackwardProblem& problem) {
   const ConvShape& shape = problem.shape;
   const FilterShape &first = shape.first, &second = shape.second;
   const ConvWeights<float>& out = problem.dL_dweights;
-  const Index models = shape.models, records = shape.records, length = shape.length, channels = shape.channels();
+  const Index models = shape.models, records = shape.records, length = shape.length,
+              channels = shape.channels();
 
   float* dL_dpooled = context.allocate(models * records * shape.record_size());
   float* partials = context.allocate(models * records * 2 * channels);
@@ -175,19 +185,27 @@ void run(const Context& context, const ConvBackwardProblem& problem) {
   const AddPartials add{partials, models, records, channels, channels, out.gain, out.shift};
   launch(context, add.blocks(), add);
 
-  float* hidden = hidden_layer(context, problem);
-  filter_gradient(context, {models, records, length, shape.pool, second, second.left_padding(), hidden, nullptr},
+  const float* x = x_channels_last(context, problem);
+  float* hidden = hidden_layer(context, problem, x);
+  filter_gradient(context,
+                  {models, records, length, shape.pool, second, second.left_padding(), hidden, nullptr},
                   dL_dpooled, problem.outputs.winners, out.second, out.second_bias);
   const UndoSecond undo{shape, dL_dpooled, lay_out(context, models, second, problem.weights.second, true),
                         problem.outputs.winners, hidden};
   launch_each(context, models * records * length * undo.runs(), undo);
 
   const float* dL_dhidden = hidden;
-  filter_gradient(context, {models, records, length, 1, first, first.left_padding(), problem.x, nullptr}, dL_dhidden,
+  filter_gradient(context, {models, records, length, 1, first, first.left_padding(), x, nullptr}, dL_dhidden,
                   nullptr, out.first, out.first_bias);
   if (!problem.dL_dx) return;
   convolve(context,
-           {models, records, length, 1, {first.inputs, first.outputs, first.taps}, first.right_padding(), dL_dhidden,
+           {models,
+            records,
+            length,
+            1,
+            {first.inputs, first.outputs, first.taps},
+            first.right_padding(),
+            dL_dhidden,
             lay_out(context, models, first, problem.weights.first, true)},
            Store{problem.dL_dx});
 }

@@ -23,8 +23,8 @@ struct LayOutFilter {
   }
 };
 
-inline const float* lay_out(const Context& context, Index models, const FilterShape& shape, const float* weights,
-                            bool reverse = false) {
+inline const float* lay_out(const Context& context, Index models, const FilterShape& shape,
+                            const float* weights, bool reverse = false) {
   float* matrix = context.allocate(models * shape.size());
   launch_each(context, models * shape.size(), LayOutFilter{shape, weights, matrix, reverse});
   return matrix;
@@ -51,7 +51,8 @@ struct ConvolveKernel : Convolution {
 
   LWOT_KERNEL void operator()(Index block) const {
     const Index model = block / across() / down(), outputs = filter.outputs;
-    const Index first_row = block / across() % down() * Sums::kHeight, first_column = block % across() * Sums::kWidth;
+    const Index first_row = block / across() % down() * Sums::kHeight,
+                first_column = block % across() * Sums::kWidth;
     const Index record_size = length * filter.inputs, depth = filter.taps * filter.inputs;
     // Where each row's record starts, and its window within that, so that the inner loop does not divide.
     LWOT_SHARED Index record_starts[Sums::kHeight], window_starts[Sums::kHeight];
@@ -96,6 +97,26 @@ void convolve(const Context& context, const Convolution& convolution, const Fini
   launch_convolution<Tile<64, 64, 4, 4>>(context, convolution, finish);
 }
 
+struct MoveChannelsLast {
+  const float* from;
+  Index length, channels;
+  float* to;
+
+  LWOT_KERNEL void operator()(Index i) const {
+    const Index within = i % (length * channels);
+    to[i] = from[i - within + within % channels * length + within / channels];
+  }
+};
+
+inline const float* x_channels_last(const Context& context, const ConvProblem& problem) {
+  if (!problem.x_channels_first) return problem.x;
+  const Index size = problem.x_start(problem.shape.models, 0);
+  float* x = context.allocate(size);
+  launch_each(context, size,
+              MoveChannelsLast{problem.x, problem.shape.length, problem.shape.first.inputs, x});
+  return x;
+}
+
 struct Rectify {
   const float* bias;
   Index channels;
@@ -107,11 +128,11 @@ struct Rectify {
 };
 
 // The first convolution and its ReLU, which both passes run.
-inline float* hidden_layer(const Context& context, const ConvProblem& problem) {
+inline float* hidden_layer(const Context& context, const ConvProblem& problem, const float* x) {
   const ConvShape& shape = problem.shape;
   float* hidden = context.allocate(shape.models * shape.records * shape.length * shape.first.outputs);
   convolve(context,
-           {shape.models, shape.records, shape.length, 1, shape.first, shape.first.left_padding(), problem.x,
+           {shape.models, shape.records, shape.length, 1, shape.first, shape.first.left_padding(), x,
             lay_out(context, shape.models, shape.first, problem.weights.first)},
            Rectify{problem.weights.first_bias, shape.first.outputs, hidden});
   return hidden;

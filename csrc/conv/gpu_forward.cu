@@ -27,7 +27,8 @@ struct Normalise : ConvForwardProblem {
     float sum = 0, sum_of_squares = 0;
     for (unsigned i = thread_index(); i < size; i += kBlock) sum += pooled(i);
     const float mean = block_sum(sum) / float(size);
-    for (unsigned i = thread_index(); i < size; i += kBlock) sum_of_squares += (pooled(i) - mean) * (pooled(i) - mean);
+    for (unsigned i = thread_index(); i < size; i += kBlock)
+      sum_of_squares += (pooled(i) - mean) * (pooled(i) - mean);
     const float inverse_spread = inverse_root(block_sum(sum_of_squares) / float(size) + kNormEpsilon);
     if (thread_index() == 0) *out.inverse_spread = inverse_spread;
 
@@ -47,7 +48,8 @@ void run(const Context& context, const ConvForwardProblem& problem) {
   const ConvShape& shape = problem.shape;
   convolve(context,
            {shape.models, shape.records, shape.length, shape.pool, shape.second, shape.second.left_padding(),
-            hidden_layer(context, problem), lay_out(context, shape.models, shape.second, problem.weights.second)},
+            hidden_layer(context, problem, x_channels_last(context, problem)),
+            lay_out(context, shape.models, shape.second, problem.weights.second)},
            Pool{problem.outputs});
   launch(context, shape.models * shape.records, Normalise{problem});
 }

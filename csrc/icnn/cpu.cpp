@@ -16,9 +16,18 @@ struct Device {
 
   template <class Job>
   void for_rows(const Job& job, Chunk chunk) {
+    // A few rows through large matrices wait on memory, so the threads share the columns instead.
+    if (job.workspace.slices == 1 && chunk.most <= 8 * thread.count && chunk.most <= Team::kMostRows &&
+        shape.size >= 1 << 18) {
+      team.member = thread;
+      job(team, chunk.part(model, 0, 1));
+      team.member = Thread{};
+      return;
+    }
     const RowSpan mine = chunk.part(model, thread.rank, thread.count);
     for (Index done = 0; done < mine.count; done += Team::kMostRows) {
-      job(team, RowSpan{model, mine.first + done, mine.slot + done, smaller(Team::kMostRows, mine.count - done)});
+      job(team,
+          RowSpan{model, mine.first + done, mine.slot + done, smaller(Team::kMostRows, mine.count - done)});
     }
   }
 
@@ -42,8 +51,11 @@ struct Device {
   void wait() { thread.wait_for_all(); }
 };
 
-// Enough rows to repay the packing of the weights, and few enough that a tape stays near the core.
-constexpr Index kRowsPerThread = 132;
+// Enough rows to repay the packing of the weights, and few enough that a tape stays near the core and
+// small beside the batch.
+Index chunk_rows(Index batch, int threads) {
+  return threads * larger(64, smaller(132, batch / (3 * threads)));
+}
 
 // Threads take whole models while there are enough to go round, then share each of the rest.
 template <class Problem>
@@ -53,12 +65,15 @@ class Plan {
 
   // `passes` is about how often each row meets each weight.
   Plan(const Context& context, const Problem& problem, double passes)
-      : threads(useful_threads(context, passes * double(problem.models * (most_rows(problem) + 4)) * double(problem.shape.size))),
+      : threads(useful_threads(context, passes * double(problem.models * (most_rows(problem) + 4)) *
+                                            double(problem.shape.size))),
         problem_(problem),
         apart_(problem.models / threads * threads),
-        own_(plan_workspace(problem, kRowsPerThread, 1)),
-        shared_(plan_workspace(problem, kRowsPerThread * threads, better_in_slices() ? threads : 1)),
-        memory_(context.allocate(larger(apart_ ? threads * own_.size : 0, apart_ < problem.models ? shared_.size : 0))) {}
+        own_(plan_workspace(problem, chunk_rows(most_rows(problem), 1), 1)),
+        shared_(plan_workspace(problem, chunk_rows(most_rows(problem), threads),
+                               better_in_slices() ? threads : 1)),
+        memory_(context.allocate(
+            larger(apart_ ? threads * own_.size : 0, apart_ < problem.models ? shared_.size : 0))) {}
 
   // If so, fewer threads give the same bits.
   bool shares_small_batches() const { return apart_ == 0 && shared_.slices == 1; }
@@ -85,7 +100,8 @@ class Plan {
  private:
   // Threads exchange either their tapes or, with slices, their gradients: whichever is less.
   bool better_in_slices() const {
-    return 2 * most_rows(problem_) * TapeLayout(problem_.shape, 1).plane_size > threads * problem_.shape.size;
+    return most_rows(problem_) * TapeLayout(problem_.shape, 1).size(kDelta) >
+           2 * threads * problem_.shape.size;
   }
 
   const Problem& problem_;
@@ -112,8 +128,8 @@ void run(const Context& context, const MinimaxProblem& problem) {
   if (plan.shares_small_batches()) {
     static thread_local ThreadCountTuner tuner;
     const Index steps = problem.psi.steps + 2 * problem.phi.steps + 4 * problem.refine_steps;
-    tuner.run(problem.models * problem.shape.size * most_rows(problem) + steps, plan.threads, problem.iterations,
-              [&](int threads) { plan.run(threads); });
+    tuner.run(problem.models * problem.shape.size * most_rows(problem) + steps, plan.threads,
+              problem.iterations, [&](int threads) { plan.run(threads); });
   } else {
     plan.run(plan.threads);
   }

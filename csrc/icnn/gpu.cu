@@ -61,10 +61,10 @@ struct Device {
 template <class Problem>
 void run_models(const Context& context, const Problem& problem) {
   Device device{context, problem.models, patch_count(problem.shape), multiprocessors(context)};
-  // Two tiled blocks for each multiprocessor, unless one plane of their tapes would pass 128 MiB.
-  constexpr Index kPlaneFloats = Index(1) << 25, kSliceRows = 64;
+  // Two tiled blocks for each multiprocessor, unless their tapes would pass 512 MiB.
+  constexpr Index kTapeFloats = Index(1) << 27, kSliceRows = 64;
   const Index wanted = smaller(2 * TiledTeam::kMostRows * device.processors,
-                               kPlaneFloats / TapeLayout(problem.shape, 1).plane_size);
+                               kTapeFloats / TapeLayout(problem.shape, 1).size(kAdjoint));
   const Index chunk = round_up(larger(1, wanted / problem.models), TiledTeam::kMostRows);
   const Index slices = larger(1, smaller(smaller(chunk, most_rows(problem)) / kSliceRows,
                                          ceil_div(8 * device.processors, problem.models * device.patches)));
@@ -82,7 +82,8 @@ void run(const Context& context, const InvertProblem& problem) { run_models(cont
 void run(const Context& context, const MinimaxProblem& problem) {
   run_models(context, problem);
   for (const Potential& potential : {problem.psi, problem.phi}) {
-    launch_each(context, problem.models, CountSteps{potential.state.steps, problem.iterations * potential.steps});
+    launch_each(context, problem.models,
+                CountSteps{potential.state.steps, problem.iterations * potential.steps});
   }
 }
 

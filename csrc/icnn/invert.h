@@ -15,7 +15,7 @@ template <class Team>
 LWOT_KERNEL void invert(Passes<Team>& f, Rows<const float> target, Rows<float> point, Index steps) {
   const Index rows = f.rows, dim = f.net.shape.dim;
   const Rows<float> trial = f.tape.x(), trial_residual = f.tape.direction();
-  const Rows<float> residual = f.tape(kValue, f.net.shape.layers);  // a first derivative leaves it free
+  const Rows<float> residual = f.tape(kAdjoint, f.net.shape.layers);  // a first derivative leaves it free
   float *length = f.tape.scalars(kLength), *kept = f.tape.scalars(kKept), *overlap = f.tape.scalars(kOverlap);
 
   f.read([=](Index row) { return point.at(row); });
@@ -25,24 +25,36 @@ LWOT_KERNEL void invert(Passes<Team>& f, Rows<const float> target, Rows<float> p
     if (step == 0) {
       f.team.each(rows, 1, [=](Index row, Index, auto) { length[row] = kFirstLength, kept[row] = 1.0f; });
     } else {
-      const auto old = [=](Index row, Index column, auto lanes) { return lanes.load(residual.at(row, column)); };
+      const auto old = [=](Index row, Index column, auto lanes) {
+        return lanes.load(residual.at(row, column));
+      };
       const auto drop = [=](Index row, Index column, auto lanes) {
         return old(row, column, lanes) - lanes.load(trial_residual.at(row, column));
       };
       f.team.row_sums(
-          rows, dim, [=](Index row, Index column, auto lanes) { return old(row, column, lanes) * drop(row, column, lanes); },
+          rows, dim,
+          [=](Index row, Index column, auto lanes) {
+            return old(row, column, lanes) * drop(row, column, lanes);
+          },
           [=](Index row, float sum) { overlap[row] = sum; });
       f.team.row_sums(
-          rows, dim, [=](Index row, Index column, auto lanes) { return old(row, column, lanes) * old(row, column, lanes); },
+          rows, dim,
+          [=](Index row, Index column, auto lanes) {
+            return old(row, column, lanes) * old(row, column, lanes);
+          },
           [=](Index row, float square) {
             kept[row] = overlap[row] <= 2.0f * square;
             // After too long a step, aim at the minimum along the same line.
             if (!kept[row]) length[row] *= square / overlap[row];
           });
       f.team.row_sums(
-          rows, dim, [=](Index row, Index column, auto lanes) { return drop(row, column, lanes) * drop(row, column, lanes); },
+          rows, dim,
+          [=](Index row, Index column, auto lanes) {
+            return drop(row, column, lanes) * drop(row, column, lanes);
+          },
           [=](Index row, float square) {
-            if (kept[row] && overlap[row] > 0.0f) length[row] = fminf(length[row] * overlap[row] / square, kLongest);
+            if (kept[row] && overlap[row] > 0.0f)
+              length[row] = fminf(length[row] * overlap[row] / square, kLongest);
           });
     }
     f.team.each(rows, dim, [=](Index row, Index column, auto lanes) {

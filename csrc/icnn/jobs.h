@@ -10,9 +10,9 @@ namespace lwot::LWOT_BACKEND {
 // The scratch memory of the models that run together. Offsets are from a model's own start.
 struct Workspace {
   TapeLayout layout;
-  Index slices;                     // of a chunk's rows, each with a running gradient of its own
-  Index other_tape, sums, mapped;   // offsets
-  Index size;                       // for one model
+  Index slices;                    // of a chunk's rows, each with a running gradient of its own
+  Index other_tape, sums, mapped;  // offsets
+  Index size;                      // for one model
   float* data = nullptr;
   Index first_model = 0;
 
@@ -42,7 +42,10 @@ struct Chunk {
 template <class Team>
 LWOT_KERNEL Passes<Team> passes_for(Team& team, const IcnnShape& shape, const float* weights,
                                     const Workspace& workspace, RowSpan span, Index offset = 0) {
-  return {team, {shape, weights + span.model * shape.size}, workspace.tape(span.model, span.slot, offset), span.count};
+  return {team,
+          {shape, weights + span.model * shape.size},
+          workspace.tape(span.model, span.slot, offset),
+          span.count};
 }
 
 // One of the four passes of IcnnProblem.
@@ -97,7 +100,8 @@ class Batch {
         random_(problem.keys[model], 2 * (potential_.state.steps[model] + step) + of_phi) {}
 
   LWOT_KERNEL const float* operator()(Index row) const {
-    return samples_ + dim_ * (potential_.batch < potential_.count ? random_.below(potential_.count, row) : row);
+    return samples_ +
+           dim_ * (potential_.batch < potential_.count ? random_.below(potential_.count, row) : row);
   }
 
  private:
@@ -131,7 +135,8 @@ struct PsiJob : MinimaxJob {
   template <class Team>
   LWOT_KERNEL void operator()(Team& team, RowSpan span) const {
     Passes<Team> psi = psi_on_batch(team, span);
-    Passes<Team> phi = passes_for(team, problem.shape, problem.phi.state.weights, workspace, span, workspace.other_tape);
+    Passes<Team> phi =
+        passes_for(team, problem.shape, problem.phi.state.weights, workspace, span, workspace.other_tape);
     float* seeds = phi.tape.scalars(kSeed);
     team.each(span.count, 1, [=](Index row, Index, auto) { seeds[row] = 1.0f; });
     psi.template differentiate<Order::kSecond>();
@@ -151,7 +156,8 @@ struct MapJob : MinimaxJob {
     const Rows<float> images = mapped(span.model).from(span.first);
     psi.to_input(kDelta, images);
     if (problem.refine_steps == 0) return;
-    Passes<Team> phi = passes_for(team, problem.shape, problem.phi.state.weights, workspace, span, workspace.other_tape);
+    Passes<Team> phi =
+        passes_for(team, problem.shape, problem.phi.state.weights, workspace, span, workspace.other_tape);
     invert(phi, psi.tape.x(), images, problem.refine_steps);
   }
 };
@@ -214,7 +220,8 @@ struct TotalJob {
     team.each(patch.rows, patch.columns, [&](Index row, Index column, auto lanes) {
       const Index i = patch.at(row, column);
       auto total = lanes.load(sums + i);
-      for (Index slice = 1; slice < workspace.slices; ++slice) total += lanes.load(sums + slice * shape.size + i);
+      for (Index slice = 1; slice < workspace.slices; ++slice)
+        total += lanes.load(sums + slice * shape.size + i);
       take(i, lanes, scale * total);
     });
   }

@@ -23,9 +23,13 @@ struct Network {
   const float* weights;
   bool projected = false;  // no convex weight is negative, so a product need not clamp them
 
-  LWOT_KERNEL Rows<const float> input(int l) const { return {weights + shape.input_start[l], shape.width[l]}; }
+  LWOT_KERNEL Rows<const float> input(int l) const {
+    return {weights + shape.input_start[l], shape.width[l]};
+  }
   LWOT_KERNEL const float* bias(int l) const { return input(l).at(shape.dim); }
-  LWOT_KERNEL Rows<const float> convex(int l) const { return {weights + shape.convex_start[l], shape.width[l]}; }
+  LWOT_KERNEL Rows<const float> convex(int l) const {
+    return {weights + shape.convex_start[l], shape.width[l]};
+  }
   LWOT_KERNEL const float* output() const { return weights + shape.convex_start[shape.layers]; }
 };
 
@@ -35,24 +39,28 @@ enum Plane { kValue, kDelta, kSlope, kTangent, kAdjoint };
 // And of each row alone. A seed is dL/df; the last three belong to invert.h.
 enum Scalar { kOne, kSeed, kLength, kKept, kOverlap, kScalars };
 
-// Where the planes of a chunk of rows lie in a model's workspace.
+// Where a chunk of rows lies in a model's workspace: the scalars, then the planes of the hidden layers.
+// Two arrays as wide as x come before the first plane (x and q), and two after it (v and t_L).
 struct TapeLayout {
-  Index rows, input_stride, plane_size;
+  Index rows, plane_size, array_size;
   Index stride[kMostLayers + 1], start[kMostLayers + 1];
+  int layers;
 
-  LWOT_INLINE TapeLayout(const IcnnShape& shape, Index chunk_rows) : rows(chunk_rows), plane_size(0) {
-    for (int l = 0; l <= shape.layers; ++l) {
+  LWOT_INLINE TapeLayout(const IcnnShape& shape, Index chunk_rows) : rows(chunk_rows), layers(shape.layers) {
+    for (int l = 0; l <= layers; ++l) {
       // An odd number of cache lines spreads a wide layer's column over all the sets of a cache.
       const Index lines = ceil_div(shape.width[l], kLine);
       stride[l] = (lines > 4 ? lines | 1 : lines) * kLine;
-      start[l] = plane_size;
-      plane_size += rows * stride[l];
+      start[l] = l ? start[l - 1] + rows * stride[l - 1] : 0;
     }
-    input_stride = stride[shape.layers];
+    plane_size = start[layers];
+    array_size = rows * stride[layers];
   }
 
-  LWOT_INLINE Index header_size() const { return kScalars * round_up(rows, kLine) + 2 * rows * input_stride; }
-  LWOT_INLINE Index size(Plane last) const { return header_size() + (last + 1) * plane_size; }
+  LWOT_INLINE Index plane_start(Plane plane) const {
+    return round_up(kScalars * rows, kLine) + (plane == kValue ? 2 : 4) * array_size + plane * plane_size;
+  }
+  LWOT_INLINE Index size(Plane last) const { return plane_start(last) + plane_size; }
 };
 
 // A tape, from its row `first` on.
@@ -61,14 +69,20 @@ struct Tape {
   float* data;
   Index first;
 
-  LWOT_KERNEL float* scalars(Scalar which) const { return data + which * round_up(layout.rows, kLine) + first; }
-  LWOT_KERNEL Rows<float> x() const {
-    return Rows<float>{data + kScalars * round_up(layout.rows, kLine), layout.input_stride}.from(first);
-  }
-  LWOT_KERNEL Rows<float> direction() const { return x().from(layout.rows); }
+  LWOT_KERNEL float* scalars(Scalar which) const { return data + which * layout.rows + first; }
+  LWOT_KERNEL Rows<float> x() const { return array_before(kValue, 2); }
+  LWOT_KERNEL Rows<float> direction() const { return array_before(kDelta, 2); }
+
+  // Layer L has q in place of kValue and kDelta, and t_L in place of the others.
   LWOT_KERNEL Rows<float> operator()(Plane plane, int l) const {
-    float* start = data + layout.header_size() + plane * layout.plane_size + layout.start[l];
-    return Rows<float>{start, layout.stride[l]}.from(first);
+    if (l == layout.layers) return array_before(plane <= kDelta ? kValue : kDelta, 1);
+    return Rows<float>{data + layout.plane_start(plane) + layout.start[l], layout.stride[l]}.from(first);
+  }
+
+  LWOT_KERNEL Rows<float> array_before(Plane plane, int count) const {
+    return Rows<float>{data + layout.plane_start(plane) - count * layout.array_size,
+                       layout.stride[layout.layers]}
+        .from(first);
   }
 };
 
@@ -188,7 +202,8 @@ struct Passes {
         rows, shape.width[l], l == 0 || l == shape.layers ? 1 : 2,
         [&](int t) {
           return t == 0 ? Term{plain(input), plain(net.input(l)), shape.dim}
-                        : Term{plain(tape(plane, l - 1)), plain(net.convex(l)), shape.width[l - 1], !net.projected};
+                        : Term{plain(tape(plane, l - 1)), plain(net.convex(l)), shape.width[l - 1],
+                               !net.projected};
         },
         finish);
   }
@@ -196,7 +211,8 @@ struct Passes {
   // (the plane of layer l + 1) W_(l+1)^T
   template <class Finish>
   LWOT_KERNEL void from_above(int l, Plane plane, Finish finish) {
-    const Term term{plain(tape(plane, l + 1)), transposed(net.convex(l + 1)), net.shape.width[l + 1], !net.projected};
+    const Term term{plain(tape(plane, l + 1)), transposed(net.convex(l + 1)), net.shape.width[l + 1],
+                    !net.projected};
     team.product(rows, net.shape.width[l], 1, [&](int) { return term; }, finish);
   }
 
@@ -225,7 +241,7 @@ struct Passes {
         if (order == Order::kSecond) lanes.store(adjoint.at(row, column), curvature);
       });
     }
-    const Rows<float> out = tape(order == Order::kZeroth ? kValue : kDelta, layers);
+    const Rows<float> out = tape(kValue, layers);
     const float* bias = net.bias(layers);
     from_below(layers, tape.x(), kValue, [=](Index row, Index column, auto lanes, auto sum) {
       lanes.store(out.at(row, column), seeds[row] * (sum + lanes.load(bias + column)));

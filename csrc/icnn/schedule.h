@@ -17,7 +17,7 @@ LWOT_INLINE Index most_rows(const MinimaxProblem& problem) { return problem.psi.
 
 LWOT_INLINE Workspace plan_workspace(const IcnnProblem& problem, Index chunk, Index slices) {
   const TapeLayout layout(problem.shape, even_part(problem.rows, chunk));
-  const Plane last = problem.pass == IcnnPass::kValue             ? kValue
+  const Plane last = problem.pass == IcnnPass::kValue              ? kValue
                      : problem.pass == IcnnPass::kGradientBackward ? kAdjoint
                                                                    : kDelta;
   const bool in_parts = problem.dL_dweights && (slices > 1 || problem.rows > chunk);
@@ -35,7 +35,8 @@ LWOT_INLINE Workspace plan_workspace(const MinimaxProblem& problem, Index chunk,
   const TapeLayout layout(problem.shape, smaller(rows, chunk));
   const Index other_tape = layout.size(kAdjoint), sums = other_tape + layout.size(kDelta);
   const Index mapped = round_up(sums + (slices > 1 || rows > chunk ? slices * problem.shape.size : 0), kLine);
-  return {layout, slices, other_tape, sums, mapped, round_up(mapped + problem.psi.batch * problem.shape.dim, kLine)};
+  return {layout, slices, other_tape,
+          sums,   mapped, round_up(mapped + problem.psi.batch * problem.shape.dim, kLine)};
 }
 
 template <class Visit>
@@ -59,7 +60,8 @@ void sweep_to_sink(Device& device, const Job& job, Index rows, Order order, floa
     const bool last = !sliced && chunk.first + chunk.count == rows;
     device.for_rows(job, chunk);
     if (!sliced) device.wait();
-    device.for_patches(PatchJob<Sink>{job.problem.shape, workspace, sink, order, scale, chunk, last}, workspace.slices);
+    device.for_patches(PatchJob<Sink>{job.problem.shape, workspace, sink, order, scale, chunk, last},
+                       workspace.slices);
     if (!sliced) device.wait();
   });
   if (!sliced) return;
@@ -72,8 +74,9 @@ template <IcnnPass pass, class Device>
 void schedule_pass(Device& device, const IcnnProblem& problem, const Workspace& workspace) {
   const ApplyJob<pass> job{problem, workspace};
   if (!problem.dL_dweights) return sweep(device, job, problem.rows);
-  sweep_to_sink(device, job, problem.rows, pass == IcnnPass::kGradientBackward ? Order::kSecond : Order::kFirst,
-                1.0f, StoreGradient{problem.weights, problem.dL_dweights});
+  sweep_to_sink(device, job, problem.rows,
+                pass == IcnnPass::kGradientBackward ? Order::kSecond : Order::kFirst, 1.0f,
+                StoreGradient{problem.weights, problem.dL_dweights});
 }
 
 template <class Device>
@@ -107,8 +110,8 @@ void schedule(Device& device, const MinimaxProblem& problem, const Workspace& wo
     }
     sweep(device, MapJob{{problem, workspace, psi_step - 1}}, psi.batch);
     for (Index l = 0; l < phi.steps; ++l, ++phi_step) {
-      sweep_to_sink(device, PhiJob{{problem, workspace, phi_step}}, psi.batch + phi.batch, Order::kFirst, 1.0f,
-                    Descend{phi.state, problem.options, problem.rates + kRateGroups, phi_step});
+      sweep_to_sink(device, PhiJob{{problem, workspace, phi_step}}, psi.batch + phi.batch, Order::kFirst,
+                    1.0f, Descend{phi.state, problem.options, problem.rates + kRateGroups, phi_step});
     }
   }
 }

@@ -64,13 +64,15 @@ LWOT_INLINE Patch find_patch(const IcnnShape& shape, Index index) {
 template <class Team, class Finish>
 LWOT_KERNEL void patch_gradient(Team& team, const Patch& patch, const Tape& tape, Index rows, Order order,
                                 Finish finish) {
-  const bool second = order == Order::kSecond, has_tangent = patch.kind == Patch::kInput || patch.kind == Patch::kConvex;
+  const bool second = order == Order::kSecond,
+             has_tangent = patch.kind == Patch::kInput || patch.kind == Patch::kConvex;
   const int l = patch.layer;
   const auto term = [&](int t) {
     Rows<const float> input{tape.scalars(kOne), 1}, output = tape(second && t == 0 ? kAdjoint : kDelta, l);
     if (patch.kind == Patch::kInput) input = t == 0 ? tape.x() : tape.direction();
     if (patch.kind == Patch::kConvex) input = tape(t == 0 ? kValue : kTangent, l - 1);
-    if (patch.kind == Patch::kOutput) input = {tape.scalars(kSeed), 1}, output = tape(second ? kTangent : kValue, l - 1);
+    if (patch.kind == Patch::kOutput)
+      input = {tape.scalars(kSeed), 1}, output = tape(second ? kTangent : kValue, l - 1);
     return Term{transposed(input.from(0, patch.row)), plain(output.from(0, patch.column)), rows};
   };
   team.product(patch.rows, patch.columns, second && has_tangent ? 2 : 1, term, finish);
@@ -119,13 +121,15 @@ struct Descend {
 
     template <class Lanes, class Value>
     LWOT_KERNEL void operator()(Index i, Lanes lanes, Value gradient) const {
-      adam.apply(lanes, through_clamp(lanes, gradient, weights + i, convex), weights + i, first + i, second + i,
-                 convex);
+      adam.apply(lanes, through_clamp(lanes, gradient, weights + i, convex), weights + i, first + i,
+                 second + i, convex);
     }
   };
 
   LWOT_KERNEL Open open(const IcnnShape& shape, Index model, const Patch& patch) const {
-    const RateGroup group = patch.convex() ? kConvexRate : patch.layer == shape.layers ? kQuadraticRate : kInputRate;
+    const RateGroup group = patch.convex()                ? kConvexRate
+                            : patch.layer == shape.layers ? kQuadraticRate
+                                                          : kInputRate;
     float* moments = state.moments + 2 * model * shape.size;
     return {AdamStep(options, rates[2 * kRateGroups * model + group], state.steps[model] + step + 1),
             state.weights + model * shape.size, moments, moments + shape.size, patch.convex()};

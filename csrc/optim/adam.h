@@ -19,7 +19,8 @@ class AdamStep {
   LWOT_KERNEL void apply(Lanes lanes, Value gradient, float* weight, float* first, float* second,
                          bool project) const {
     const Value mean = options_.keep_first * lanes.load(first) + options_.take_first * gradient;
-    const Value square = options_.keep_second * lanes.load(second) + options_.take_second * gradient * gradient;
+    const Value square =
+        options_.keep_second * lanes.load(second) + options_.take_second * gradient * gradient;
     const Value moved = lanes.load(weight) - size_ * mean / (square_root(square) + epsilon_);
     lanes.store(first, mean);
     lanes.store(second, square);

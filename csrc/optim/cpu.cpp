@@ -20,8 +20,7 @@ void run(const Context& context, const ProjectProblem& problem) {
   in_parallel(useful_threads(context, kProjectCost * problem.size), [&](Thread thread) {
     const Range mine = share_of_lines(thread, problem.size);
     float* weights = problem.weights + mine.begin;
-    each_vector(mine.end - mine.begin,
-                [=](Index i, auto lanes) {
+    each_vector(mine.end - mine.begin, [=](Index i, auto lanes) {
       // Few are negative after one step, and a line that is only read need not be written back.
       const Vector value = lanes.load(weights + i);
       if (any_sign_bit(value)) lanes.store(weights + i, nonnegative(value));

@@ -17,7 +17,8 @@ struct Adam : AdamProblem {
     const Index model = i / size;
     float* first = state.moments + model * size + i;
     AdamStep(options, rates[model], state.steps[model] + 1)
-        .apply(OneLane{}, gradient[i], state.weights + i, first, first + size, i - model * size >= convex_start);
+        .apply(OneLane{}, gradient[i], state.weights + i, first, first + size,
+               i - model * size >= convex_start);
   }
 };
 

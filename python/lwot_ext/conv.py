@@ -29,9 +29,9 @@ def conv1d_block(
     """Convolution, ReLU, convolution, max pool, normalisation of each record, ReLU and dropout.
 
     x is ([models,] n, channels, length). Filters are ([models,] outputs, inputs, taps), with "same" padding.
-    The result is ([models,] n, outputs, length // pool), with the channels fastest in memory; x is read
-    without a copy if it lies that way too. `keys` (int64, one for each model) selects the entries that
-    dropout removes, and by default comes from torch's generator.
+    The result is ([models,] n, outputs, length // pool), with the channels fastest in memory.
+    `keys` (int64, one for each model) selects the entries that dropout removes, and by default comes from
+    torch's generator.
     """
     if dropout and keys is None:
         keys = torch.randint(2**62, x.shape[:-3], device=x.device)
@@ -117,13 +117,15 @@ def _fake(b: Block) -> tuple[Tensor, ...]:
 
 
 def _native_arguments(b: Block) -> tuple[Any, ...]:
-    records, inputs, length = b.x.shape[-3:]
-    filters = b.first.shape[-3], b.second.shape[-3], b.first.shape[-1], b.second.shape[-1]
-    sizes = b.x.shape[:-3].numel(), records, length, b.pool, inputs, *filters
+    *_, records, inputs, length = b.x.shape
+    *models, outputs, hidden, second_taps = b.second.shape
+    channels_first = inputs > 1 and length > 1 and b.x.is_contiguous()
+    filters = hidden, outputs, b.first.shape[-1], second_taps
+    sizes = models[0] if models else 1, records, length, b.pool, inputs, *filters, channels_first
     weights = [
         tensor.contiguous() for tensor in (b.first, b.first_bias, b.second, b.second_bias, b.gain, b.shift)
     ]
-    return torch.get_num_threads(), sizes, b.x.mT.contiguous(), weights
+    return torch.get_num_threads(), sizes, b.x if channels_first else b.x.mT.contiguous(), weights
 
 
 def _kernel(b: Block) -> tuple[Tensor, ...]:

@@ -71,7 +71,8 @@ def random_convolution(seed):
 
 def check_block(device, models, n, length, pool, *sizes, dropout=0.25):
     keys = torch.randint(-(2**62), 2**62, models)
-    tensors = torch.randn(*models, n, sizes[0], length), *random_block(*sizes, models)
+    x = torch.randn(*models, n, sizes[0], length)
+    tensors = x.mT.contiguous().mT if pool % 2 else x, *random_block(*sizes, models)  # both orders in memory
     assert_matches_reference(
         lambda x, *w: lwot_ext.conv1d_block(x, *w, pool, dropout, keys.to(x.device)), tensors, device
     )
@@ -196,6 +197,12 @@ class TestFullSize:
         assert_matches_reference(
             lambda x, weights: op(x, weights, hidden), tensors, backend, second_order=False
         )
+
+    def test_few_rows_through_wide_layers(self, backend, threads, count):
+        threads(count)
+        for op in ICNN_OPS:
+            test_icnn(backend, op, (), 3, 150, [500, 333])
+        check_minimax(backend, (), 150, [500, 333], (9, 9), (3, 2), 1, 1, 2)
 
     @pytest.mark.parametrize(("models", "batch_size"), [((), (20, 80)), ((3,), (300, 200))])
     def test_minimax(self, backend, threads, count, models, batch_size):

@@ -53,6 +53,8 @@ class Extractor(nn.Module):
                 f"expected at least {self.stride} samples, the product of the pools, got {x.shape[-1]}"
             )
         dropout = self.dropout if self.training else 0.0
+        if dropout and keys is None:
+            keys = torch.randint(2**62, x.shape[:-3], device=x.device)
         for index, block in enumerate(self.blocks):
-            x = block(x, dropout, None if keys is None else keys + (index << 56))
+            x = block(x, dropout, keys + (index << 56) if index and keys is not None else keys)
         return x.flatten(-2)
