@@ -58,6 +58,22 @@ def algorithm_1(rate, betas, steps, iterations):
     return jax.jit(run, donate_argnums=0)
 
 
+def refined_iterations(refine_steps, batch):
+    """Returns (states, x, y, rates, iterations) -> states."""
+
+    def run(states, x, y, rates, iterations):
+        def iteration(_, states):
+            keys = jax.random.split(jax.random.key(states[0][-1].astype(int), impl="rbg"))
+            batches = (
+                z[jax.random.randint(key, (batch,), 0, len(z))] for z, key in zip((x, y), keys, strict=True)
+            )
+            return maths.refined_iteration(jnp, jax.grad, states, *batches, rates, refine_steps)
+
+        return jax.lax.fori_loop(0, iterations, iteration, states)
+
+    return jax.jit(run, donate_argnums=0)
+
+
 def extract(parameters, x, pools, dropout, key):
     def convolve(x, filters, bias):
         return (

@@ -11,11 +11,15 @@ import torch
 
 import lwot_ext
 from lwot_ext.icnn import SOFTNESS
+from lwot_ext.invert import FIRST_LENGTH, LONGEST
 
 
 def icnn_parameters(icnn):
-    """[inputs, biases, *convex], copied from an lwot ICNN."""
-    net = lwot_ext.icnn_split(icnn.weights.detach(), icnn.dim, icnn.hidden)
+    return joined(lwot_ext.icnn_split(icnn.weights.detach(), icnn.dim, icnn.hidden))
+
+
+def joined(net):
+    """[inputs, biases, *convex], copied from lwot's weights."""
     return [torch.cat(net.inputs, -1), torch.cat(net.biases, -1), *(matrix.clone() for matrix in net.convex)]
 
 
@@ -83,3 +87,33 @@ def eq_10(xp, sigmoid, z, dense, psi, phi, labels, recipe):
     errors = (sigmoid(xp.clip(xp.concatenate([zs, image]), min=0) @ dense[0] + dense[1]) - labels) ** 2
     w2 = -phi_loss(xp, phi, image, zs) + (zt * (zt / 2 - image)).sum(1).mean() + (zs * zs).sum(1).mean() / 2
     return errors[:n].mean() + errors[n:].mean() + recipe.transport_weight * w2
+
+
+def descend_once(xp, net, target, x, residual, length):
+    """One step of lwot_ext.icnn_invert_."""
+    trial = x - length * residual
+    trial_residual = gradient(xp, net, trial) - target
+    drop = residual - trial_residual
+    overlap, square, drop_square = (
+        (a * b).sum(1)[:, None] for a, b in ((residual, drop), (residual, residual), (drop, drop))
+    )
+    kept = overlap <= 2 * square
+    next_length = xp.where(overlap > 0, xp.clip(length * overlap / drop_square, max=LONGEST), length)
+    return (
+        xp.where(kept, trial, x),
+        xp.where(kept, trial_residual, residual),
+        xp.where(kept, next_length, length * square / overlap),
+    )
+
+
+def refined_iteration(xp, grad, states, x, y, rates, refine_steps):
+    """An iteration of NeuralTransport's defaults. The inner player comes first, and x is its batch."""
+    inner, outer = states
+    inner = adam(xp, inner, grad(lambda net: psi_loss(xp, net, outer[0], x))(inner[0]), rates, (0.5, 0.99), 2)
+    image = gradient(xp, inner[0], x)
+    descent = image, gradient(xp, outer[0], image) - x, xp.full_like(x[:, :1], FIRST_LENGTH)
+    for _ in range(refine_steps):
+        descent = descend_once(xp, outer[0], x, *descent)
+    return inner, adam(
+        xp, outer, grad(lambda net: phi_loss(xp, net, descent[0], y))(outer[0]), rates, (0.5, 0.99), 2
+    )

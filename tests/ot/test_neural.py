@@ -39,6 +39,14 @@ def test_algorithm_1_halves_the_linear_maps_error_on_the_benchmark(shared, devic
     assert pair.l2_uvp(ot.transform) < pair.l2_uvp(pairs["linear_map"](x, y)) / 2
 
 
+def test_the_defaults_stop_before_they_overfit():
+    pair, fractions = GaussianPair(32), []
+    ot = NeuralTransport(32).fit(pair.source(8192), pair.target(8192), progress=fractions.append)
+    assert pair.l2_uvp(ot.transform) < 0.5  # the whole schedule ends at 2.6
+    assert fractions[-2] < 0.8
+    assert fractions[-1] == 1
+
+
 def test_in_one_dimension_the_map_matches_quantiles(random):
     x = random.uniform(size=3000)
     y = np.concatenate([random.normal(-2, 0.5, 1000), random.normal(2, 1, 2000)])

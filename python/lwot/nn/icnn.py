@@ -23,7 +23,7 @@ class ICNN(nn.Module):
         net = lwot_ext.icnn_split(weights, dim, self.hidden)
         for matrix in net.inputs[:-1]:
             # Few dimensions want sharp folds to start from, and many want nearly flat ones.
-            matrix.normal_(0, 3 / dim, generator=generator)
+            matrix.normal_(0, 6 / dim**1.2, generator=generator)
         net.inputs[-1].diagonal().fill_(1)
         for matrix in net.convex[:-1]:
             matrix.uniform_(0, 2 / len(matrix), generator=generator)

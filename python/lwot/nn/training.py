@@ -14,21 +14,29 @@ Progress = Callable[[float], None]  # told the fraction that is done
 _CHECK_EVERY = 20  # a check makes the host wait for a GPU
 
 
-def run_training(rounds: int, one_round: Callable[[int], Tensor], progress: Progress | None = None) -> Tensor:
+def run_training(
+    rounds: int,
+    one_round: Callable[[int], Tensor],
+    progress: Progress | None = None,
+    stop_after: Callable[[int], bool] = lambda index: False,
+) -> Tensor:
     """Calls one_round(0), one_round(1), ..., which steps its players in turn and returns their losses.
 
     Returns the losses of all the rounds, and raises once one is not finite.
     """
-    history: list[Tensor] = []
-    for first in range(0, rounds, _CHECK_EVERY):
-        losses = []
-        for index in range(first, min(first + _CHECK_EVERY, rounds)):
-            losses.append(one_round(index).detach())
-            if progress:
-                progress((index + 1) / rounds)
-        history.append(torch.stack(losses))
-        check_finite(history[-1:], f"{(first + len(losses)) / rounds:.0%} of the way through")
-    return torch.cat(history) if history else torch.empty(0)
+    losses: list[Tensor] = []
+    for index in range(rounds):
+        losses.append(one_round(index).detach())
+        last = stop_after(index) or index + 1 == rounds
+        if last or (index + 1) % _CHECK_EVERY == 0:
+            check_finite(
+                [torch.stack(losses[-_CHECK_EVERY:])], f"{(index + 1) / rounds:.0%} of the way through"
+            )
+        if progress:
+            progress(1.0 if last else (index + 1) / rounds)
+        if last:
+            break
+    return torch.stack(losses) if losses else torch.empty(0)
 
 
 def check_finite(tensors: Iterable[Tensor], when: str) -> None:

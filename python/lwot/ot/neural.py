@@ -8,13 +8,12 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-import lwot_ext
-
 from ..errors import DivergenceError, InputError
 from ..files import FilePath
 from ..nn import ICNN, Progress
 from ..nn.devices import Device, usable_device
 from ..nn.storage import load_module, save_module
+from .dual import invert, semi_dual
 from .frames import Frame, fit_frames
 from .schedule import follow, plan
 
@@ -56,6 +55,7 @@ class NeuralTransport(nn.Module):
         Giving `map_steps` or `potential_steps` runs Algorithm 1 as published: in each of `steps` iterations,
         that many steps of psi (by default 4), then of phi (1). Otherwise the two swap roles, take one step
         each, and refine phi's answer by descent, which is more accurate in less time (docs/transport.md).
+        Without `steps`, a few rows are held out, and training stops when it no longer helps on them.
         `batch_size` may be a pair, for x and for y. `device` is by default that of x.
         """
         if start not in ("gaussian", "identity"):
@@ -65,9 +65,9 @@ class NeuralTransport(nn.Module):
         schedule = plan(x, y, steps, batch_size, map_steps, potential_steps, refine_steps, rate)
         with torch.autocast(where.type, enabled=False):
             x_frame, y_frame = fit_frames(x, y, start == "gaussian")
-            psi, phi, key = self._start()
+            psi, phi, generator = self._start()
             x, y = x_frame(x), y_frame(y)
-            follow(schedule, psi.to(where), phi.to(where), x, y, key.to(where), progress)
+            follow(schedule, psi.to(where), phi.to(where), x, y, generator, progress)
             # A run can blow up and stay finite. No sound map lands this far past y's unit spread.
             if not psi.gradient(x[:: max(1, len(x) // 1024)]).norm(dim=1).median() < 100 * self.dim**0.5:
                 raise DivergenceError("training diverged: the map throws x far from y; try a lower rate")
@@ -83,16 +83,13 @@ class NeuralTransport(nn.Module):
     @torch.no_grad()
     def inverse(self, y: Points) -> Any:
         """The x that `transform` takes to y, by descent from phi's gradient. It has no derivative."""
-        return _like(y, self.x_frame.undo(self._invert(self.y_frame(self._points("y", y)))))
+        return _like(y, self.x_frame.undo(invert(self.psi, self.phi, self.y_frame(self._points("y", y)))))
 
     @torch.no_grad()
     def w2_squared(self, x: Points, y: Points) -> float:
         """The least mean |x - y|^2 between two samples, from below, by psi and its conjugate."""
         x, y = self._sample("x", x), self._sample("y", y)
-        framed_y = self.y_frame(y)
-        best = self._invert(framed_y)
-        conjugate = (best * framed_y).sum(1) - self.psi(best)
-        dual = self.psi(self.x_frame(x)).double().mean() + conjugate.double().mean()
+        dual = sum(terms.mean() for terms in semi_dual(self.psi, self.phi, self.x_frame(x), self.y_frame(y)))
         most_overlap = dual * self.x_frame.scale * self.y_frame.scale  # of x and y about the frames' centres
         x, y, gap = (
             x - self.x_frame.centre,
@@ -110,20 +107,10 @@ class NeuralTransport(nn.Module):
         loaded = load_module(lambda settings: cls(**settings), path, KIND, VERSION)
         return loaded.requires_grad_(False)
 
-    def _start(self) -> tuple[ICNN, ICNN, Tensor]:
+    def _start(self) -> tuple[ICNN, ICNN, torch.Generator]:
         generator = torch.Generator().manual_seed(self.seed)
         psi, phi = (ICNN(self.dim, self.hidden, generator=generator).requires_grad_(False) for _ in range(2))
-        return psi, phi, torch.randint(2**62, (), generator=generator)
-
-    def _invert(self, y: Tensor) -> Tensor:
-        x, unsolved = self.phi.gradient(y), torch.arange(len(y), device=y.device)
-        for steps in (16, 32, 64, 128):
-            aim = y[unsolved]
-            x[unsolved] = found = lwot_ext.icnn_invert_(
-                x[unsolved], aim, self.psi.weights, self.hidden, steps
-            )
-            unsolved = unsolved[(self.psi.gradient(found) - aim).square().mean(1) > 1e-8]
-        return x
+        return psi, phi, generator
 
     def _points(self, name: str, points: Points, device: torch.device | None = None) -> Tensor:
         tensor = points if isinstance(points, Tensor) else torch.from_numpy(np.array(points, order="C"))

@@ -10,6 +10,7 @@ import lwot_ext
 
 from ..errors import InputError
 from ..nn import ICNN, Progress, run_training
+from .stopping import CHECKS, FEWEST_SAMPLES, EarlyStopping, hold_out
 
 BATCH = 128
 REFINE_STEPS = 7
@@ -24,6 +25,7 @@ class Schedule:
     potential_steps: int
     refine_steps: int
     rate: float
+    may_stop_early: bool
     psi_leads: bool  # psi is the outer player, and phi the one that answers it
 
 
@@ -41,12 +43,13 @@ def plan(
     published = map_steps is not None or potential_steps is not None
     batches = torch.tensor(BATCH if batch_size is None else batch_size).flatten().tolist()
     schedule = Schedule(
-        steps=default_steps(min(len(x), len(y)), x.shape[1]) if steps is None else steps,
+        steps=most_steps(min(len(x), len(y)), x.shape[1]) if steps is None else steps,
         batch_size=(batches[0], batches[-1]),
         map_steps=(4 if published else 1) if map_steps is None else map_steps,
         potential_steps=1 if potential_steps is None else potential_steps,
         refine_steps=(0 if published else REFINE_STEPS) if refine_steps is None else refine_steps,
-        rate=0.03 / x.shape[1] ** 0.25 if rate is None else rate,
+        rate=0.01 * min(1, math.sqrt(128 / x.shape[1])) if rate is None else rate,
+        may_stop_early=steps is None,
         psi_leads=not published,
     )
     if len(batches) > 2 or not all(isinstance(batch, int) and batch > 0 for batch in batches):
@@ -65,15 +68,27 @@ def plan(
     return schedule
 
 
-def default_steps(samples: int, dim: int) -> int:
-    """Longer would fit the samples rather than their distribution. Very few support only the linear start."""
-    return 0 if samples < FEWEST_PER_DIMENSION * dim else min(max(2 * samples, 300), 40000)
+def most_steps(samples: int, dim: int) -> int:
+    """Very few samples support only the linear start."""
+    return (
+        0 if samples < max(FEWEST_SAMPLES, FEWEST_PER_DIMENSION * dim) else min(max(2 * samples, 500), 40000)
+    )
 
 
 def follow(
-    schedule: Schedule, psi: ICNN, phi: ICNN, x: Tensor, y: Tensor, key: Tensor, progress: Progress | None
+    schedule: Schedule,
+    psi: ICNN,
+    phi: ICNN,
+    x: Tensor,
+    y: Tensor,
+    generator: torch.Generator,
+    progress: Progress | None,
 ) -> None:
     """Trains with a rate that warms up and then falls to zero, and keeps an average of the late weights."""
+    key, stopping = torch.randint(2**62, (), generator=generator).to(x.device), None
+    if schedule.may_stop_early and schedule.steps:
+        (x, held_x), (y, held_y) = hold_out(x, generator), hold_out(y, generator)
+        stopping = EarlyStopping(psi, phi, held_x, held_y)
     order = -1 if schedule.psi_leads else 1
     inner, outer = [lwot_ext.AdamState.start(net.weights.detach().clone()) for net in (psi, phi)][::order]
     averages = [net.weights.detach() for net in (psi, phi)][::order]
@@ -86,6 +101,9 @@ def follow(
     rounds = math.ceil(
         schedule.steps / max(1, min(25, schedule.steps // 16, 2**16 // max(schedule.batch_size)))
     )
+
+    def check_due(index: int) -> bool:
+        return (index + 1) * CHECKS // rounds > index * CHECKS // rounds
 
     def one_round(index: int) -> Tensor:
         done, end = (schedule.steps * i // rounds for i in (index, index + 1))
@@ -107,4 +125,11 @@ def follow(
             average.lerp_(state.weights, 1 / (1 + index / 10))
         return inner.weights.sum() + outer.weights.sum()
 
-    run_training(rounds, one_round, progress)
+    run_training(
+        rounds,
+        one_round,
+        progress,
+        lambda index: bool(stopping and check_due(index) and stopping.should_stop()),
+    )
+    if stopping:
+        stopping.restore()
