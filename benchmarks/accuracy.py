@@ -71,7 +71,11 @@ def error_curve(contender, dim):
             curve.append((seconds, pair.l2_uvp(lambda points: y_frame.undo(psi.gradient(x_frame(points))))))
             start = time.perf_counter() - seconds
 
-    peer = None if contender == "lwot" else PeerMinimax(contender, dim, schedule.REFINE_STEPS, schedule.BATCH)
+    peer = (
+        None
+        if contender == "lwot"
+        else PeerMinimax(contender, dim, schedule.default_refine_steps(dim), schedule.BATCH)
+    )
     with mock.patch("lwot_ext.minimax_", peer or lwot_ext.minimax_):
         fit(16, lambda *_: None)
         if peer:

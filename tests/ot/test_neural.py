@@ -7,7 +7,7 @@ from scipy.optimize import linear_sum_assignment
 
 import lwot
 import lwot_ext
-from lwot.ot import NeuralTransport
+from lwot.ot import NeuralTransport, stopping
 from tests.helpers import GaussianPair
 
 ALGORITHM_1 = {"map_steps": 4, "potential_steps": 1, "start": "identity"}
@@ -45,6 +45,21 @@ def test_the_defaults_stop_before_they_overfit():
     assert pair.l2_uvp(ot.transform) < 0.5  # the whole schedule ends at 2.6
     assert fractions[-2] < 0.8
     assert fractions[-1] == 1
+
+
+def test_stopping_waits_for_a_leap_to_fall_back(monkeypatch):
+    values = iter([126, 107, 120, 113, 110, 109, 108, 104, 105, 106, 107, 108])
+    monkeypatch.setattr(
+        stopping, "semi_dual", lambda *_: (torch.full((3,), 1.0 * next(values)), torch.zeros(3))
+    )
+    psi = lwot.nn.ICNN(1, (1,)).requires_grad_(False)
+    rule, verdicts = stopping.EarlyStopping(psi, psi, None, None), []
+    for check in range(1, 12):
+        psi.weights.fill_(check)
+        verdicts.append(rule.should_stop())
+    rule.restore()
+    assert verdicts == [False] * 10 + [True]
+    assert psi.weights[0] == 7
 
 
 def test_in_one_dimension_the_map_matches_quantiles(random):

@@ -13,7 +13,6 @@ from ..nn import ICNN, Progress, run_training
 from .stopping import CHECKS, FEWEST_SAMPLES, EarlyStopping, hold_out
 
 BATCH = 128
-REFINE_STEPS = 7
 FEWEST_PER_DIMENSION = 8
 
 
@@ -47,7 +46,9 @@ def plan(
         batch_size=(batches[0], batches[-1]),
         map_steps=(4 if published else 1) if map_steps is None else map_steps,
         potential_steps=1 if potential_steps is None else potential_steps,
-        refine_steps=(0 if published else REFINE_STEPS) if refine_steps is None else refine_steps,
+        refine_steps=(0 if published else default_refine_steps(x.shape[1]))
+        if refine_steps is None
+        else refine_steps,
         rate=0.01 * min(1, math.sqrt(128 / x.shape[1])) if rate is None else rate,
         may_stop_early=steps is None,
         psi_leads=not published,
@@ -66,6 +67,11 @@ def plan(
         if not getattr(schedule, name) >= least:
             raise InputError(f"expected {name} to be at least {least}, got {getattr(schedule, name)}")
     return schedule
+
+
+def default_refine_steps(dim: int) -> int:
+    """The conjugate is harder to find in many dimensions."""
+    return 7 if dim <= 32 else 14
 
 
 def most_steps(samples: int, dim: int) -> int:

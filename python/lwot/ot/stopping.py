@@ -23,6 +23,7 @@ class EarlyStopping:
     def __init__(self, psi: ICNN, phi: ICNN, x: Tensor, y: Tensor) -> None:
         self._nets, self._samples = (psi, phi), (x, y)
         self._best = semi_dual(psi, phi, x, y)
+        self._rise = 0.0
         self._keep()
 
     def should_stop(self) -> bool:
@@ -36,7 +37,9 @@ class EarlyStopping:
         if rise < 2 * standard_error:
             self._keep()
         else:
-            self._failures += 1
+            # While the rate is high the value can leap, and then takes many checks to fall back.
+            self._failures = self._failures + 1 if rise >= self._rise else 0
+        self._rise = max(rise, 0)
         return self._failures >= PATIENCE
 
     def restore(self) -> None:
