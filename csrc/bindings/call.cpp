@@ -12,11 +12,9 @@ const Torch& torch() {
   static Torch found;  // guarded by the GIL
   if (found.table) return found;
   found.tensor_type = py::object(py::module_::import("torch").attr("Tensor")).release();
-  // torch 2.10 publishes the table's address; later releases publish a capsule.
-  const py::object published = found.tensor_type.attr("__dlpack_c_exchange_api__");
-  const auto* table = static_cast<const dlpack::ExchangeTable*>(
-      PyLong_Check(published.ptr()) ? PyLong_AsVoidPtr(published.ptr())
-                                    : PyCapsule_GetPointer(published.ptr(), "dlpack_exchange_api"));
+  const py::object capsule = found.tensor_type.attr("__dlpack_c_exchange_api__");
+  const auto* table =
+      static_cast<const dlpack::ExchangeTable*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
   if (!table) throw py::error_already_set();
   while (table && table->major != 1) table = table->previous;
   require(table && table->view, "this torch has no DLPack 1.x exchange table");

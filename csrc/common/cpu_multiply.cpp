@@ -8,13 +8,6 @@ constexpr int kMostVectors = kRegisters == 32 ? 4 : 2;
 constexpr int kMostRows = 12;
 constexpr int rows_that_fit(int vectors) { return int(smaller(kMostRows, kRegisters * 3 / 4 / vectors)); }
 
-// Hides how a pointer was derived. Left alone, GCC keeps an offset for every row and runs out of registers.
-template <class Pointer>
-LWOT_INLINE Pointer opaque(Pointer pointer) {
-  asm("" : "+r"(pointer));
-  return pointer;
-}
-
 // add(sums, the block's first row of `left`) for each block of rows.
 template <int rows, int vectors, class Add>
 LWOT_INLINE void each_block(Index blocks, const Product& product, Add add) {

@@ -31,6 +31,13 @@ using Integers = std::int32_t __attribute__((vector_size(4 * kLanes)));
 using Bits = std::uint32_t __attribute__((vector_size(4 * kLanes)));
 using LaneSequence = std::make_integer_sequence<int, kLanes>;
 
+// Hides how a pointer was derived. Left alone, GCC keeps offsets in more registers than there are.
+template <class Pointer>
+LWOT_INLINE Pointer opaque(Pointer pointer) {
+  asm("" : "+r"(pointer));
+  return pointer;
+}
+
 LWOT_INLINE Vector broadcast(float value) { return value - Vector{}; }
 
 LWOT_INLINE Vector load(const float* from) {

@@ -11,9 +11,7 @@ struct Filters {
   HiddenLayer first;
   Filter first_reversed;
   Index fold, stride;  // of the hidden tile
-  // The second filter is one run of `span` floats for each output, with `gap` zeros on both sides. Read
-  // from further back, it is the filter as it lies at a later place of a pooling window.
-  Index span, gap;
+  Index span;          // the second filter is one run of so many floats for each output
   float* second;
 
   Filters(const ConvShape& shape, Arena& arena)
@@ -21,19 +19,15 @@ struct Filters {
         first_reversed(first.filter.outputs, shape.first.inputs, shape.first.taps),
         fold(first.filter.fold),
         stride(first.filter.outputs),
-        span(round_up(shape.second.taps * stride, kLanes)),
-        gap(round_up((shape.pool - 1) * stride, kLanes)) {
+        span(round_up(shape.second.taps * stride, kLanes)) {
     first_reversed.matrix = arena.take(first_reversed.size());
-    second = arena.take(shape.channels() * (span + gap) + gap);
+    second = arena.take(shape.channels() * span);
   }
-
-  float* second_of(Index output) const { return second + gap + output * (span + gap); }
 
   void fill_second(const FilterShape& shape, const float* weights, Range outputs) const {
     for (Index output = outputs.begin; output < outputs.end; ++output) {
-      float* run = second_of(output);
-      if (output == 0) clear(second, gap);
-      clear(run, span + gap);
+      float* run = second + output * span;
+      clear(run, span);
       for (Index input = 0; input < shape.inputs; ++input) {
         for (Index tap = 0; tap < shape.taps; ++tap)
           run[tap * stride + input] = weights[shape.at(output, input, tap)];
@@ -59,14 +53,20 @@ struct Sums {
   }
 };
 
-// Some entries of a record's pooled values, `step` apart.
+// The winners of one output channel in some windows.
 struct Winners {
   const float* gradients;
   const std::int32_t* places;
-  Index step, count;
-  std::uint32_t last_place;  // which keeps a corrupt place within its window
+  Index step, count;  // of the windows, in both
+  Index pool, stride;
 
-  LWOT_INLINE Index place(Index i) const { return smaller(std::uint32_t(places[i * step]), last_place); }
+  LWOT_INLINE Vector gradient(Index window) const { return broadcast(gradients[window * step]); }
+
+  // Where the filter lay in a hidden tile, from the first window's start. A corrupt place stays in its
+  // window.
+  LWOT_INLINE Index offset(Index window) const {
+    return (window * pool + smaller(std::uint32_t(places[window * step]), pool - 1)) * stride;
+  }
 };
 
 constexpr int kMostVectors = kRegisters == 32 ? 20 : 10;
@@ -86,18 +86,36 @@ LWOT_INLINE void in_register_parts(Index floats, Body body) {
   in_register_parts(ceil_div(floats, kLanes), body, std::make_integer_sequence<int, kMostVectors>{});
 }
 
-// sums += each winner's gradient times the run at values + (its number) * step + (its place) * shift
+// dL_dfilter += each winner's gradient times the hidden values under its filter
 template <int vectors>
-LWOT_INLINE void add_runs(const Winners winners, const float* values, Index step, Index shift, float* sums) {
-  Vector total[vectors] = {};  // not `sums`, which the call before may still be writing
-  for (Index i = 0; i < winners.count; ++i, values += step) {
-    const float* run = values + winners.place(i) * shift;
-    const Vector gradient = broadcast(winners.gradients[i * winners.step]);
+void gather(const Winners winners, const float* hidden, float* dL_dfilter) {
+  Vector total[vectors] = {};
+  for (Index window = 0; window < winners.count; ++window) {
+    const float* values = hidden + winners.offset(window);
+    const Vector gradient = winners.gradient(window);
     LWOT_UNROLL
-    for (int v = 0; v < vectors; ++v) total[v] += gradient * load(run + v * kLanes);
+    for (int v = 0; v < vectors; ++v) total[v] += gradient * load(values + v * kLanes);
   }
   LWOT_UNROLL
-  for (int v = 0; v < vectors; ++v) store(sums + v * kLanes, load(sums + v * kLanes) + total[v]);
+  for (int v = 0; v < vectors; ++v) store(dL_dfilter + v * kLanes, load(dL_dfilter + v * kLanes) + total[v]);
+}
+
+// dL_dhidden += each winner's gradient times the filter, where it lay. Windows are taken `apart`, far enough
+// that none has to wait for the writes of the one before.
+template <int vectors>
+void scatter(const Winners winners, Index apart, const float* filter, float* dL_dhidden) {
+  Vector weights[vectors];
+  LWOT_UNROLL
+  for (int v = 0; v < vectors; ++v) weights[v] = load(filter + v * kLanes);
+  for (Index first = 0; first < smaller(apart, winners.count); ++first) {
+    for (Index window = first; window < winners.count; window += apart) {
+      float* out = opaque(dL_dhidden + winners.offset(window));
+      const Vector gradient = winners.gradient(window);
+      LWOT_UNROLL
+      for (int v = 0; v < vectors; ++v)
+        store(out + v * kLanes, load(out + v * kLanes) + gradient * weights[v]);
+    }
+  }
 }
 
 class Worker {
@@ -211,34 +229,27 @@ class Worker {
                    const Tile& hidden) const {
     const Index channels = shape_.channels(), pool = shape_.pool, span = filters_.span,
                 stride = filters_.stride;
-    const auto winners = [=](Index window, Index channel, Index step, Index count) {
-      const Index i = window * channels + channel;
-      return Winners{dL_dpooled + i, places + i, step, count, std::uint32_t(pool - 1)};
+    const auto winners = [=](Range windows, Index channel) {
+      const Index i = windows.begin * channels + channel;
+      return Winners{dL_dpooled + i, places + i, channels, windows.end - windows.begin, pool, stride};
     };
-    const auto start_of = [&](Index window) {
-      return (window * pool - shape_.second.left_padding() - hidden.begin) * stride;
+    const auto start_of = [&](Range windows) {
+      return (windows.begin * pool - shape_.second.left_padding() - hidden.begin) * stride;
     };
-
-    // A channel's filter gathers the hidden values under its winners.
     in_register_parts(span, [&](auto vectors, Index offset) {
       for (Index channel = 0; channel < channels; ++channel) {
-        add_runs<vectors>(winners(own.begin, channel, channels, own.end - own.begin),
-                          hidden_ + start_of(own.begin) + offset, pool * stride, stride,
-                          sums.second + channel * span + offset);
+        gather<vectors>(winners(own, channel), hidden_ + start_of(own) + offset,
+                        sums.second + channel * span + offset);
       }
     });
-    // The hidden positions under a window gather its winners' filters, as many at a time as stay in cache.
     clear(dL_dhidden_, (hidden.end - hidden.begin) * stride + kLanes);
-    const Index spacing = span + filters_.gap, group = even_part(channels, larger(8, 8192 / spacing));
-    for (Index channel = 0; channel < channels; channel += group) {
-      in_register_parts((shape_.second.taps + pool - 1) * stride, [&](auto vectors, Index offset) {
-        for (Index window = reaching.begin; window < reaching.end; ++window) {
-          add_runs<vectors>(winners(window, channel, 1, smaller(group, channels - channel)),
-                            filters_.second_of(channel) + offset, spacing, -stride,
-                            dL_dhidden_ + start_of(window) + offset);
-        }
-      });
-    }
+    const Index apart = 1 + ceil_div(span, pool * stride);
+    in_register_parts(span, [&](auto vectors, Index offset) {
+      for (Index channel = 0; channel < channels; ++channel) {
+        scatter<vectors>(winners(reaching, channel), apart, filters_.second + channel * span + offset,
+                         dL_dhidden_ + start_of(reaching) + offset);
+      }
+    });
   }
 
   // Outside the signal `hidden` is zero, so this clears the gradient there too.
