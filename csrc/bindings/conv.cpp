@@ -11,7 +11,7 @@ namespace {
 // and whether x has its channels first
 using Sizes = std::array<Index, 10>;
 using WeightTensors = std::array<py::object, 6>;
-using OutputTensors = std::array<py::object, 4>;
+using OutputTensors = std::array<py::object, 5>;
 
 ConvShape conv_shape(const Sizes& sizes) {
   for (int i = 0; i < 9; ++i) require(0 < sizes[i] && sizes[i] <= 1 << 30, "every size must be 1 to 2^30");
@@ -47,7 +47,9 @@ ConvProblem conv_problem(const Call& call, const Sizes& sizes, py::handle x, con
           conv_weights<const float>(call, shape, weights),
           {call.data<float>("y", outputs[0], pooled), call.data<float>("normalised", outputs[1], pooled),
            call.data<std::int32_t>("winners", outputs[2], pooled),
-           call.data<float>("inverse_spread", outputs[3], {shape.models, shape.records})},
+           call.data<float>("inverse_spread", outputs[3], {shape.models, shape.records}),
+           call.data_or_null<float>("hidden", outputs[4],
+                                    {shape.models, shape.records, shape.length, shape.first.outputs})},
           float(1 / (1 - dropout))};
 }
 

@@ -50,16 +50,18 @@ struct ConvWeights {
   }
 };
 
-// What the forward pass leaves for the backward pass, which computes `hidden` again.
+// What the forward pass leaves for the backward pass.
 struct ConvOutputs {
   float* y;
   float* normalised;
   std::int32_t* winners;  // where in its window each maximum lies
   float* inverse_spread;  // (models, records)
+  float* hidden;          // or null, to compute it again
 
   LWOT_INLINE ConvOutputs of(const ConvShape& shape, Index model, Index record) const {
     const Index index = model * shape.records + record, start = index * shape.record_size();
-    return {y + start, normalised + start, winners + start, inverse_spread + index};
+    return {y + start, normalised + start, winners + start, inverse_spread + index,
+            hidden ? hidden + index * shape.length * shape.first.outputs : nullptr};
   }
 };
 

@@ -181,8 +181,7 @@ class Worker {
     const FilterShape &first = shape_.first, &second = shape_.second;
     const Index pool = shape_.pool, fold = filters_.fold;
     const Range own_windows{tile * tiling_.windows, smaller((tile + 1) * tiling_.windows, shape_.windows())};
-    const Range own{own_windows.begin * pool,
-                    tile + 1 == tiling_.tiles ? shape_.length : own_windows.end * pool};
+    const Range own = tiling_.positions(shape_, tile);
     // The hidden positions whose gradient is needed, and the windows that reach them.
     Range needed = own;
     if (problem_.dL_dx) {
@@ -202,8 +201,10 @@ class Worker {
     const Tile hidden{hidden_, filters_.stride, begin, end},
         dL_dhidden{dL_dhidden_, filters_.stride, begin, end};
 
-    const Tile x = filters_.first.compute(problem_, model, record, x_, hidden);
-    undo_second(problem_.outputs.of(shape_, model, record).winners, dL_dpooled, own_windows, windows, hidden);
+    const ConvOutputs saved = problem_.outputs.of(shape_, model, record);
+    const Tile x = filters_.first.read_x(problem_, model, record, x_, hidden);
+    filters_.first.compute(x, hidden, shape_.length, saved.hidden);
+    undo_second(saved.winners, dL_dpooled, own_windows, windows, hidden);
     undo_relu(hidden, own);
     const Filter& filter = filters_.first.filter;
     const Index rows = ceil_div(own.end - own.begin, fold),
@@ -219,8 +220,9 @@ class Worker {
     }
     if (problem_.dL_dx) {
       filters_.first_reversed.apply(dL_dhidden.at(needed.begin), own.end - own.begin, dL_dx_);
-      write_dL_dx(problem_.dL_dx + problem_.x_start(model, record) + own.begin * first.inputs,
-                  own.end - own.begin);
+      const Rows<float> dL_dx{problem_.dL_dx + problem_.x_start(model, record), first.inputs};
+      copy_rows(dL_dx.from(own.begin), {dL_dx_, filters_.first_reversed.outputs}, own.end - own.begin,
+                first.inputs);
     }
   }
 
@@ -274,13 +276,6 @@ class Worker {
       store(sums.first_bias + column, load(sums.first_bias + column) + undo_until(to));
       undo_until(size);
     }
-  }
-
-  void write_dL_dx(float* out, Index positions) const {
-    const Index channels = shape_.first.inputs, stride = filters_.first_reversed.outputs;
-    if (channels == stride) return copy(out, dL_dx_, positions * channels);
-    for (Index position = 0; position < positions; ++position)
-      copy(out + position * channels, dL_dx_ + position * stride, channels);
   }
 
   const ConvBackwardProblem& problem_;
@@ -344,7 +339,7 @@ void run(const Context& context, const ConvBackwardProblem& problem) {
     const Range tiles = tiling.share(shape, thread), records = thread.share(shape.records);
     for (Index model = 0; model < shape.models; ++model) {
       const ConvWeights<const float> weights = problem.weights.of(shape, model);
-      if (thread.rank == 0) filters.first.fill(weights);
+      if (thread.rank == 0 && !problem.outputs.hidden) filters.first.fill(weights);
       if (thread.rank == thread.count - 1 && problem.dL_dx)
         filters.first_reversed.fill(shape.first, weights.first, true);
       filters.fill_second(shape.second, weights.second, thread.share(shape.channels()));

@@ -14,6 +14,11 @@ LWOT_INLINE Index padded(Index channels) {
   return round_up(channels, width);
 }
 
+LWOT_INLINE void copy_rows(Rows<float> to, Rows<const float> from, Index rows, Index columns) {
+  if (to.stride == columns && from.stride == columns) return copy(to.data, from.data, rows * columns);
+  for (Index row = 0; row < rows; ++row) copy(to.at(row), from.at(row), columns);
+}
+
 // Positions begin .. end of a signal, in scratch memory.
 struct Tile {
   float* data;
@@ -133,17 +138,26 @@ struct HiddenLayer {
     return (positions + shape.taps + filter.fold + kLanes) * shape.inputs + kLanes;
   }
 
-  // Fills `hidden`, with zeros outside the signal, and returns the tile of x that it came from.
-  Tile compute(const ConvProblem& problem, Index model, Index record, float* x_scratch,
-               const Tile& hidden) const {
-    const Index length = problem.shape.length;
-    const Index from = larger(hidden.begin, 0),
-                count = round_up(smaller(hidden.end, length) - from, filter.fold);
-    const Tile x{x_scratch, shape.inputs, from - shape.left_padding(), from + count + shape.right_padding()};
+  // The tile of x that lies under `hidden`.
+  Tile read_x(const ConvProblem& problem, Index model, Index record, float* scratch,
+              const Tile& hidden) const {
+    const Index length = problem.shape.length, from = larger(hidden.begin, 0);
+    const Index to = from + round_up(smaller(hidden.end, length) - from, filter.fold);
+    const Tile x{scratch, shape.inputs, from - shape.left_padding(), to + shape.right_padding()};
     x.read(problem.x + problem.x_start(model, record), length, problem.x_channels_first);
-    filter.apply(x.data, count, hidden.at(from), bias);
-    hidden.clear_outside(length);
     return x;
+  }
+
+  // Fills `hidden`, with zeros outside the signal, from the record's saved values if there are any.
+  void compute(const Tile& x, const Tile& hidden, Index length, const float* saved = nullptr) const {
+    const Index from = larger(hidden.begin, 0), count = smaller(hidden.end, length) - from;
+    if (saved) {
+      copy_rows({hidden.at(from), hidden.channels}, {saved + from * shape.outputs, shape.outputs}, count,
+                shape.outputs);
+    } else {
+      filter.apply(x.data, count, hidden.at(from), bias);
+    }
+    hidden.clear_outside(length);
   }
 };
 
@@ -166,6 +180,12 @@ struct Tiling {
         round_up(even_part(shape.windows(), smaller(for_threads, ceil_div(positions, shape.pool))), granule);
     tiles = ceil_div(shape.windows(), windows);
     whole_records = tiles == 1 || shape.records % threads == 0 || shape.records >= 16 * threads;
+  }
+
+  // The last tile also has the positions that no window covers.
+  Range positions(const ConvShape& shape, Index tile) const {
+    return {tile * windows * shape.pool,
+            tile + 1 == tiles ? shape.length : (tile + 1) * windows * shape.pool};
   }
 
   // A thread's tiles, counted through all the records.

@@ -19,7 +19,7 @@ class Worker {
  public:
   Worker(const ConvForwardProblem& problem, const Filters& filters, const Tiling& tiling, Arena& arena)
       : problem_(problem), shape_(problem.shape), filters_(filters), tiling_(tiling) {
-    const Index outputs = round_up(tiling.windows * shape_.pool, filters.second.fold);
+    const Index outputs = round_up((tiling.windows + 1) * shape_.pool, filters.second.fold);
     x_ = arena.take(filters.first.x_size(outputs + shape_.second.taps));
     hidden_ = arena.take(filters.first.hidden_size(outputs + shape_.second.taps));
     convolved_ = arena.take(outputs * filters.second.outputs + kLanes);
@@ -31,12 +31,17 @@ class Worker {
     const Index pool = shape_.pool, channels = shape_.channels(), stride = second.outputs;
     const Index first = tile * tiling_.windows, windows = smaller(tiling_.windows, shape_.windows() - first);
     const Index count = round_up(windows * pool, second.fold);
-    const Tile hidden{hidden_, second.inputs, first * pool - shape_.second.left_padding(),
-                      first * pool + count + shape_.second.right_padding()};
-    filters_.first.compute(problem_, model, record, x_, hidden);
+    const Range own = tiling_.positions(shape_, tile);
+    const Tile hidden{hidden_, second.inputs, own.begin - shape_.second.left_padding(),
+                      larger(own.end, own.begin + count + shape_.second.right_padding())};
+    filters_.first.compute(filters_.first.read_x(problem_, model, record, x_, hidden), hidden, shape_.length);
     second.apply(hidden_, count, convolved_);
 
     const ConvOutputs out = problem_.outputs.of(shape_, model, record);
+    if (const Index width = shape_.first.outputs; out.hidden) {
+      copy_rows({out.hidden + own.begin * width, width}, {hidden.at(own.begin), hidden.channels},
+                own.end - own.begin, width);
+    }
     const float *bias = problem_.weights.of(shape_, model).second_bias, *convolved = convolved_;
     each_vector(channels, [=](Index channel, auto lanes) {
       const Vector offset = lanes.load(bias + channel);

@@ -45,14 +45,16 @@ LWOT_KERNEL int place_of(const std::int32_t* winners, Index i, Index pool) {
   return winners ? int(smaller(std::uint32_t(winners[i]), pool - 1)) : 0;
 }
 
-// Overwrites `hidden` with its gradient from before the ReLU. A thread takes kRun channels of one position.
+// The gradient from before the ReLU, which may overwrite `hidden`. A thread takes kRun channels of one
+// position.
 struct UndoSecond {
   static constexpr int kRun = 8;
 
   ConvShape shape;
   const float *dL_dpooled, *matrix;  // the second filter, reversed
   const std::int32_t* winners;
-  float* hidden;
+  const float* hidden;
+  float* dL_dhidden;
 
   LWOT_INLINE Index runs() const { return ceil_div(shape.first.outputs, kRun); }
 
@@ -77,10 +79,10 @@ struct UndoSecond {
         for (int i = 0; i < kRun; ++i) sums[i] += first + i < inputs ? gradient * weights[i] : 0.0f;
       }
     }
-    float* out = hidden + row * inputs + first;
+    const Index start = row * inputs + first;
     LWOT_UNROLL
     for (int i = 0; i < kRun; ++i) {
-      if (first + i < inputs) out[i] = out[i] <= 0.0f ? 0.0f : sums[i];
+      if (first + i < inputs) dL_dhidden[start + i] = hidden[start + i] <= 0.0f ? 0.0f : sums[i];
     }
   }
 };
@@ -186,26 +188,26 @@ void run(const Context& context, const ConvBackwardProblem& problem) {
   launch(context, add.blocks(), add);
 
   const float* x = x_channels_last(context, problem);
-  float* hidden = hidden_layer(context, problem, x);
+  float* dL_dhidden = room_for_hidden(context, shape);
+  const float* hidden =
+      problem.outputs.hidden ? problem.outputs.hidden : hidden_layer(context, problem, x, dL_dhidden);
   filter_gradient(context,
                   {models, records, length, shape.pool, second, second.left_padding(), hidden, nullptr},
                   dL_dpooled, problem.outputs.winners, out.second, out.second_bias);
-  const UndoSecond undo{shape, dL_dpooled, lay_out(context, models, second, problem.weights.second, true),
-                        problem.outputs.winners, hidden};
+  const UndoSecond undo{shape,
+                        dL_dpooled,
+                        lay_out(context, models, second, problem.weights.second, true),
+                        problem.outputs.winners,
+                        hidden,
+                        dL_dhidden};
   launch_each(context, models * records * length * undo.runs(), undo);
 
-  const float* dL_dhidden = hidden;
   filter_gradient(context, {models, records, length, 1, first, first.left_padding(), x, nullptr}, dL_dhidden,
                   nullptr, out.first, out.first_bias);
   if (!problem.dL_dx) return;
+  const FilterShape reversed{first.inputs, first.outputs, first.taps};
   convolve(context,
-           {models,
-            records,
-            length,
-            1,
-            {first.inputs, first.outputs, first.taps},
-            first.right_padding(),
-            dL_dhidden,
+           {models, records, length, 1, reversed, first.right_padding(), dL_dhidden,
             lay_out(context, models, first, problem.weights.first, true)},
            Store{problem.dL_dx});
 }

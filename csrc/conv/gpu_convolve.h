@@ -127,10 +127,14 @@ struct Rectify {
   }
 };
 
-// The first convolution and its ReLU, which both passes run.
-inline float* hidden_layer(const Context& context, const ConvProblem& problem, const float* x) {
+inline float* room_for_hidden(const Context& context, const ConvShape& shape) {
+  return context.allocate(shape.models * shape.records * shape.length * shape.first.outputs);
+}
+
+// The first convolution and its ReLU.
+inline float* hidden_layer(const Context& context, const ConvProblem& problem, const float* x,
+                           float* hidden) {
   const ConvShape& shape = problem.shape;
-  float* hidden = context.allocate(shape.models * shape.records * shape.length * shape.first.outputs);
   convolve(context,
            {shape.models, shape.records, shape.length, 1, shape.first, shape.first.left_padding(), x,
             lay_out(context, shape.models, shape.first, problem.weights.first)},

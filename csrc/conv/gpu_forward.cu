@@ -46,10 +46,11 @@ struct Normalise : ConvForwardProblem {
 
 void run(const Context& context, const ConvForwardProblem& problem) {
   const ConvShape& shape = problem.shape;
+  float* hidden = problem.outputs.hidden ? problem.outputs.hidden : room_for_hidden(context, shape);
+  hidden_layer(context, problem, x_channels_last(context, problem), hidden);
   convolve(context,
            {shape.models, shape.records, shape.length, shape.pool, shape.second, shape.second.left_padding(),
-            hidden_layer(context, problem, x_channels_last(context, problem)),
-            lay_out(context, shape.models, shape.second, problem.weights.second)},
+            hidden, lay_out(context, shape.models, shape.second, problem.weights.second)},
            Pool{problem.outputs});
   launch(context, shape.models * shape.records, Normalise{problem});
 }

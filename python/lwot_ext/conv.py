@@ -1,5 +1,6 @@
 """One block of the convolutional extractor. csrc/conv/conv.h has the equations."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -49,6 +50,7 @@ class Block(NamedTuple):
     pool: int
     dropout: float
     keys: Tensor | None
+    keep_hidden: bool  # for the backward pass, which otherwise computes it again
 
 
 _DIFFERENTIABLE = 7  # of Block's fields
@@ -70,7 +72,8 @@ def reference(b: Block) -> tuple[Tensor, ...]:
         out = F.conv1d(side_by_side, filters.flatten(0, 1), bias.flatten(), groups=models[0])
         return out.unflatten(1, bias.shape).transpose(0, 1)
 
-    convolved = convolve(convolve(b.x, b.first, b.first_bias).relu(), b.second, b.second_bias)
+    hidden = convolve(b.x, b.first, b.first_bias).relu()
+    convolved = convolve(hidden, b.second, b.second_bias)
     pooled, winners = convolved[..., : windows * b.pool].unflatten(-1, (windows, b.pool)).max(-1)
     pooled = pooled.mT.contiguous()
     centred = pooled - pooled.mean((-2, -1), keepdim=True)
@@ -80,7 +83,8 @@ def reference(b: Block) -> tuple[Tensor, ...]:
     if b.dropout and b.keys is not None:
         bits = random_bits(b.keys[..., None], torch.arange(n, device=y.device), windows * channels)
         y = y * (bits.view(y.shape) >= int(b.dropout * 2**32)) / (1 - b.dropout)
-    return y, normalised.detach(), winners.mT.int().contiguous(), inverse_spread.detach()
+    kept = hidden.detach().mT.contiguous() if b.keep_hidden else y.new_empty(0)
+    return y, normalised.detach(), winners.mT.int().contiguous(), inverse_spread.detach(), kept
 
 
 def _check(b: Block) -> None:
@@ -113,26 +117,28 @@ def _output_shape(b: Block) -> tuple[int, ...]:
 
 def _fake(b: Block) -> tuple[Tensor, ...]:
     shape, empty = _output_shape(b), b.x.new_empty
-    return empty(shape), empty(shape), empty(shape, dtype=torch.int32), empty(shape[:-2])
+    hidden = empty((*shape[:-2], b.x.shape[-1], b.first.shape[-3]) if b.keep_hidden else (0,))
+    return empty(shape), empty(shape), empty(shape, dtype=torch.int32), empty(shape[:-2]), hidden
 
 
-def _native_arguments(b: Block) -> tuple[Any, ...]:
+def _native_arguments(b: Block, outputs: Sequence[Tensor]) -> tuple[Any, ...]:
     *_, records, inputs, length = b.x.shape
-    *models, outputs, hidden, second_taps = b.second.shape
+    *models, channels, hidden, second_taps = b.second.shape
     channels_first = inputs > 1 and length > 1 and b.x.is_contiguous()
-    filters = hidden, outputs, b.first.shape[-1], second_taps
+    filters = hidden, channels, b.first.shape[-1], second_taps
     sizes = models[0] if models else 1, records, length, b.pool, inputs, *filters, channels_first
     weights = [
         tensor.contiguous() for tensor in (b.first, b.first_bias, b.second, b.second_bias, b.gain, b.shift)
     ]
-    return torch.get_num_threads(), sizes, b.x if channels_first else b.x.mT.contiguous(), weights
+    x = b.x if channels_first else b.x.mT.contiguous()
+    return torch.get_num_threads(), sizes, x, weights, (*outputs[:-1], outputs[-1] if b.keep_hidden else None)
 
 
 def _kernel(b: Block) -> tuple[Tensor, ...]:
     outputs = _fake(b)
     if b.x.numel():
         keys = None if b.keys is None else b.keys.contiguous()
-        native.conv_forward(*_native_arguments(b), outputs, b.dropout, keys)
+        native.conv_forward(*_native_arguments(b, outputs), b.dropout, keys)
     return outputs
 
 
@@ -144,7 +150,7 @@ class _Backward(NamedTuple):
 
 
 def _name(args: tuple[Any, ...]) -> _Backward:
-    return _Backward(Block(*args[:-6]), args[-6:-2], *args[-2:])
+    return _Backward(Block(*args[:-7]), args[-7:-2], *args[-2:])
 
 
 def _check_backward(a: _Backward) -> None:
@@ -163,7 +169,7 @@ def _kernel_backward(a: _Backward) -> tuple[Tensor, ...]:
         return tuple(gradient.zero_() for gradient in gradients)
     saved = [tensor.contiguous() for tensor in a.saved]
     dL_dx = gradients[0] if a.for_x else None
-    native.conv_backward(*_native_arguments(b), saved, b.dropout, a.dL_dy.contiguous(), dL_dx, gradients[1:])
+    native.conv_backward(*_native_arguments(b, saved), b.dropout, a.dL_dy.contiguous(), dL_dx, gradients[1:])
     return gradients
 
 
@@ -180,7 +186,7 @@ class _Conv1dBlock(torch.autograd.Function):
     def forward(ctx: Any, *block: Any) -> tuple[Tensor, ...]:
         b, outputs = Block(*block), below_autograd(_forward, *block)
         ctx.save_for_backward(*block[:_DIFFERENTIABLE], b.keys, *outputs)
-        ctx.options = b.pool, b.dropout
+        ctx.options, ctx.keep_hidden = (b.pool, b.dropout), b.keep_hidden
         ctx.mark_non_differentiable(*outputs[1:])
         ctx.set_materialize_grads(False)
         return outputs
@@ -191,8 +197,10 @@ class _Conv1dBlock(torch.autograd.Function):
             return (None,) * len(Block._fields)
         tensors, for_x = ctx.saved_tensors, ctx.needs_input_grad[0]
         keys, *saved = tensors[_DIFFERENTIABLE:]
-        dL_dx, *dL_dweights = _backward(*tensors[:_DIFFERENTIABLE], *ctx.options, keys, *saved, dL_dy, for_x)
-        return dL_dx.mT if for_x else None, *dL_dweights, None, None, None
+        dL_dx, *dL_dweights = _backward(
+            *tensors[:_DIFFERENTIABLE], *ctx.options, keys, ctx.keep_hidden, *saved, dL_dy, for_x
+        )
+        return dL_dx.mT if for_x else None, *dL_dweights, None, None, None, None
 
 
 _BLOCK = (
@@ -201,7 +209,7 @@ _BLOCK = (
 )
 
 _forward = define(
-    f"conv1d_block_forward({_BLOCK}) -> (Tensor, Tensor, Tensor, Tensor)",
+    f"conv1d_block_forward({_BLOCK}, bool keep_hidden) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
     check=lambda *block: _check(Block(*block)),
     fake=lambda *block: _fake(Block(*block)),
     kernel=lambda *block: _kernel(Block(*block)),
@@ -210,8 +218,9 @@ _forward = define(
 )
 
 _backward = define(
-    f"conv1d_block_backward({_BLOCK}, Tensor y, Tensor normalised, Tensor winners, Tensor inverse_spread,"
-    f" Tensor dL_dy, bool for_x) -> ({', '.join(['Tensor'] * _DIFFERENTIABLE)})",
+    f"conv1d_block_backward({_BLOCK}, bool keep_hidden, Tensor y, Tensor normalised, Tensor winners,"
+    " Tensor inverse_spread, Tensor hidden, Tensor dL_dy, bool for_x)"
+    f" -> ({', '.join(['Tensor'] * _DIFFERENTIABLE)})",
     check=lambda *args: _check_backward(_name(args)),
     fake=lambda *args: _fake_backward(_name(args)),
     kernel=lambda *args: _kernel_backward(_name(args)),
@@ -219,8 +228,10 @@ _backward = define(
 )
 
 
-def _block(*block: Any) -> Tensor:
-    return _forward(*block)[0].mT
+def _block(x: Tensor, first: Tensor, *rest: Any) -> Tensor:
+    # Under 32 multiply-adds, an entry of the hidden signal is cheaper to compute again than to store.
+    costly = first.dim() >= 2 and bool(first.shape[-2] * first.shape[-1] >= 32)
+    return _forward(x, first, *rest, costly and first.requires_grad and torch.is_grad_enabled())[0].mT
 
 
 define_composite(f"conv1d_block({_BLOCK}) -> Tensor", _block)

@@ -12,7 +12,7 @@ from ._backend import native
 from ._checks import check_axes, check_like
 from ._ops import Function, below_autograd, define, dense_empty
 
-MOST_LAYERS, MOST_WIDTH = 16, 2**20
+MOST_LAYERS, MOST_WIDTH, MOST_WEIGHTS = 16, 2**20, 2**30
 SOFTNESS = 1 / 16
 
 
@@ -45,7 +45,10 @@ def icnn_size(dim: int, hidden: Sequence[int]) -> int:
         raise ValueError(
             f"expected a dimension and widths of 1 to {MOST_WIDTH}, got {dim} and {tuple(hidden)}"
         )
-    return icnn_convex_start(dim, hidden) + sum([below * above for below, above in pairwise([*hidden, 1])])
+    size = icnn_convex_start(dim, hidden) + sum([below * above for below, above in pairwise([*hidden, 1])])
+    if size > MOST_WEIGHTS:
+        raise ValueError(f"expected at most 2^30 weights, got {size} for {dim} and {tuple(hidden)}")
+    return size
 
 
 def icnn_convex_start(dim: int, hidden: Sequence[int]) -> int:

@@ -71,7 +71,9 @@ class TestDifferentiable:
     def test_opcheck(self, name, device, dtype):
         inputs = inputs_of(name, device, dtype, models=(2,))
         if name == "conv1d_block":
-            torch.library.opcheck(OPS.conv1d_block_forward, (*inputs, 3, 0.2, torch.arange(2, device=device)))
+            torch.library.opcheck(
+                OPS.conv1d_block_forward, (*inputs, 3, 0.2, torch.arange(2, device=device), True)
+            )
             torch.library.opcheck(OPS.conv1d_block, (*inputs, 3, 0.0, None))
         else:
             torch.library.opcheck(getattr(OPS, name), (*inputs, HIDDEN))
@@ -255,15 +257,15 @@ def test_a_signal_shorter_than_the_pool_is_refused():
 
 
 def test_the_backward_op_survives_corrupt_saved_tensors():
-    arguments = *(tensor.detach() for tensor in inputs_of("conv1d_block")), 3, 0.0, None
-    y, normalised, winners, spread = OPS.conv1d_block_forward(*arguments)
+    arguments = *(tensor.detach() for tensor in inputs_of("conv1d_block")), 3, 0.0, None, False
+    y, normalised, winners, spread, hidden = OPS.conv1d_block_forward(*arguments)
     for place in (-(2**31), 2**31 - 1):
         gradients = OPS.conv1d_block_backward(
-            *arguments, y, normalised, winners.fill_(place), spread, y, True
+            *arguments, y, normalised, winners.fill_(place), spread, hidden, y, True
         )
         assert all(gradient.isfinite().all() for gradient in gradients)
     with pytest.raises(ValueError, match="winners must be"):
-        OPS.conv1d_block_backward(*arguments, y, normalised, winners[1:], spread, y, True)
+        OPS.conv1d_block_backward(*arguments, y, normalised, winners[1:], spread, hidden, y, True)
 
 
 def test_raw_calls_refuse_memory_that_is_not_there():

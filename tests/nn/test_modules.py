@@ -44,6 +44,8 @@ def test_icnn_takes_any_leading_shape_and_names_a_wrong_one():
     assert torch.equal(torch.func.hessian(icnn)(torch.ones(3)), torch.eye(3))
     with pytest.raises(ValueError, match=r"\(n, 3\), got \(5, 4\)"):
         icnn(torch.ones(5, 4))
+    with pytest.raises(ValueError, match=r"at most 2\^30 weights"):
+        ICNN(100000)
 
 
 def test_a_users_own_loop_learns_a_gaussian_map(device):
