@@ -38,7 +38,7 @@ def run_pytest(*arguments, **environment):
             f"--benchmark-json={timings}",
             *arguments,
         ]
-        subprocess.run(command, cwd=ROOT, env=os.environ | environment, check=True)
+        subprocess.run(command, cwd=ROOT, env=os.environ | environment, stdout=sys.stderr, check=True)
         return collect(json.loads(timings.read_text())["benchmarks"])
 
 
@@ -61,6 +61,7 @@ def targets():
         )
     axes.set_yticks(range(len(compared)), [result.name for result in compared])
     axes.set(xlabel="time, as a multiple of lwot's", ylim=(len(compared) - 0.5, -0.5))
+    axes.margins(x=0.07)
     axes.legend(frameon=False, loc="lower right")
     figure.savefig(DOCS / "images" / f"speed-{DEVICE}.png", dpi=110)
     return ratio_table(results)

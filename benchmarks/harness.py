@@ -1,6 +1,7 @@
 """Times one contender at one workload, once its numbers are seen to be lwot's."""
 
 import itertools
+import statistics
 import time
 from collections.abc import Callable
 from typing import NamedTuple
@@ -32,31 +33,46 @@ def measure(benchmark, device, case, contender, seconds=1.0, memory=False):
     if contender == "JAX":
         pytest.importorskip("jax")
     run, numbers = _set_up(case, contender, device)
-    if contender != "lwot":
-        expected = _set_up(case, "lwot", device)[1]
-        # Adam's first steps are signs, so rounding flips a few entries outright.
-        assert (numbers - expected).norm() < 0.05 * expected.norm()
-    else:
-        assert numbers.isfinite().all()
+    ours, expected = (run, numbers) if contender == "lwot" else _set_up(case, "lwot", device)
+    # Adam's first steps are signs, so rounding flips a few entries outright.
+    assert (numbers - expected).norm() < 0.05 * expected.norm()
 
     with lwot_ext.kernels_only():
-        timed = run.timed
-        if device == "cuda" and contender != "JAX":
-            in_graph = contender != "PyTorch" and case.workload.__name__ != "own_loop"
-            timed = _synchronised(_in_cuda_graph(timed) if in_graph else timed)
-        timed()
-        start = time.perf_counter()
-        timed()
-        rounds = int(min(2000, max(3, seconds / (time.perf_counter() - start))))
-        benchmark.group = case.name
-        benchmark.pedantic(timed, rounds=rounds, warmup_rounds=rounds // 10)
-        benchmark.extra_info.update(
-            contender=contender, repeats=run.repeats, target=case.target[device == "cuda"]
-        )
+        timed, rounds = _ready(run, case, contender, device, seconds)
+        benchmark.group, info = case.name, benchmark.extra_info
+        if contender == "lwot":
+            benchmark.pedantic(timed, rounds=rounds)
+        else:
+            # A shared machine's speed drifts within seconds, so lwot takes turns with the peer.
+            our_timed, our_rounds = _ready(ours, case, "lwot", device, seconds / 8)
+            calls, beside = itertools.count(), []
+
+            def take_turn():
+                if next(calls) % max(5, rounds // 4) == 0:
+                    beside.extend(_seconds(our_timed) for _ in range(our_rounds))
+
+            benchmark.pedantic(timed, setup=take_turn, rounds=rounds)
+            info["lwot_beside"] = statistics.median(beside) / ours.repeats
+        info.update(contender=contender, repeats=run.repeats, target=case.target[device == "cuda"])
         if run.multiply_adds:
-            benchmark.extra_info["floor"] = 2 * run.multiply_adds / peak_flops(device)
+            info["floor"] = 2 * run.multiply_adds / peak_flops(device)
         if memory:
-            benchmark.extra_info["peak_bytes"] = _peak_bytes(run.timed, device)
+            info["peak_bytes"] = _peak_bytes(run.timed, device)
+
+
+def _ready(run, case, contender, device, seconds):
+    """The function to time, warmed up, and how many calls of it fill `seconds`."""
+    timed = run.timed
+    if device == "cuda" and contender != "JAX":
+        in_graph = contender.split(",")[0] != "PyTorch" and case.workload.__name__ != "own_loop"
+        timed = _synchronised(_in_cuda_graph(timed) if in_graph else timed)
+    return timed, int(min(2000, max(3, seconds / min(_seconds(timed) for _ in range(2)))))
+
+
+def _seconds(function):
+    start = time.perf_counter()
+    function()
+    return time.perf_counter() - start
 
 
 def _set_up(case, contender, device):

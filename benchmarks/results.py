@@ -29,6 +29,9 @@ def collect(timings):
         if seconds < result.seconds.get(contender, float("inf")):
             result.seconds[contender] = seconds
             result.peak_bytes[contender] = info.get("peak_bytes")
+        # lwot's time is the one from its turns with the fastest peer.
+        if contender != "lwot" and seconds <= min(s for who, s in result.seconds.items() if who != "lwot"):
+            result.seconds["lwot"] = info["lwot_beside"]
     return list(results.values())
 
 
@@ -47,7 +50,7 @@ def ratio_table(results):
         [
             result.name,
             *(three_digits(1e3 * result.seconds[who]) if who in result.seconds else "" for who in contenders),
-            f"**{result.ratio:.1f}×**" if result.ratio else "",
+            f"**{result.ratio:.2f}×**" if result.ratio else "",
             f"{result.target:g}×" if result.ratio else "",
             f"{result.floor / result.seconds['lwot']:.0%}"
             if result.floor and "lwot" in result.seconds

@@ -19,4 +19,4 @@ CASES = [
 
 @each_contender(CASES)
 def test_op(benchmark, device, case, contender):
-    measure(benchmark, device, case, contender, seconds=0.5)
+    measure(benchmark, device, case, contender, seconds=0.4)

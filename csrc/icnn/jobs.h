@@ -137,6 +137,7 @@ struct PsiJob : MinimaxJob {
     Passes<Team> psi = psi_on_batch(team, span);
     Passes<Team> phi =
         passes_for(team, problem.shape, problem.phi.state.weights, workspace, span, workspace.other_tape);
+    phi.net.projected = step >= problem.psi.steps;
     float* seeds = phi.tape.scalars(kSeed);
     team.each(span.count, 1, [=](Index row, Index, auto) { seeds[row] = 1.0f; });
     psi.template differentiate<Order::kSecond>();
@@ -171,6 +172,7 @@ struct PhiJob : MinimaxJob {
     const Index first_y = problem.psi.batch - span.first;
     const float image_seed = -1.0f / float(problem.psi.batch), y_seed = 1.0f / float(problem.phi.batch);
     Passes<Team> phi = passes_for(team, problem.shape, problem.phi.state.weights, workspace, span);
+    phi.net.projected = step > 0;
     phi.read([&](Index row) -> const float* { return row < first_y ? images.at(row) : y(row - first_y); },
              [=](Index row) { return row < first_y ? image_seed : y_seed; });
     phi.template differentiate<Order::kFirst>();

@@ -17,6 +17,9 @@ _library = torch.library.Library("lwot", "DEF")
 
 Function = Callable[..., Any]
 
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+_computations: dict[Function, Function] = {}  # what the dispatcher ends at, for each op
+
 
 def define(
     schema: str,
@@ -48,6 +51,7 @@ def define(
             return autograd.apply(*args) if autograd and has_kernel(args[0]) else by_reference(*args)
         return below_autograd(op, *args)
 
+    _computations[op] = compute
     _library.impl(name, compute, "CompositeExplicitAutograd")
     _library.impl(name, differentiate, "Autograd")
     _library.impl(name, by_reference, "FuncTorchBatchedDecomposition")
@@ -90,26 +94,26 @@ def define_update(schema: str, *, check: Function, kernel: Function, reference: 
         # So that a graph which saved the old values raises, rather than use the new ones.
         torch.autograd.graph.increment_version(args[:written])
 
+    _computations[op] = compute
     _library.impl(name, compute, "CompositeExplicitAutograd")
     _library.impl(name, outside_autograd, "Autograd")
     return op
 
 
-def is_plain_leaf(tensor: Tensor) -> bool:
-    """Contiguous, in no graph, and with nothing in the dispatcher that would act on a call."""
-    return (
-        not torch.compiler.is_compiling()
-        and type(tensor) in (Tensor, torch.nn.Parameter)
-        and not (torch._C._len_torch_dispatch_stack() or torch._C._are_functorch_transforms_active())
-        and tensor.is_leaf
-        and tensor.is_contiguous()
-        and not tensor.is_neg()
-    )
+def are_plain(*args: Any) -> bool:
+    """Nothing below autograd in the dispatcher would act on a call with these."""
+    if torch._C._len_torch_dispatch_stack() or torch._C._are_functorch_transforms_active():
+        return False
+    for arg in args:
+        if isinstance(arg, Tensor) and (type(arg) not in _PLAIN_TYPES or arg.is_neg() or arg.is_meta):
+            return False
+    return True
 
 
 def below_autograd(op: Function, *args: Any) -> Any:
     with torch._C._AutoDispatchBelowAutograd():
-        return op(*args)
+        # A second trip through the dispatcher takes longer than a small kernel.
+        return (_computations[op] if are_plain(*args) else op)(*args)
 
 
 def dense_empty(like: Tensor, wanted: bool = True) -> Tensor:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ._backend import has_kernel, native
 from ._checks import check_at_least, check_axes, check_floating, check_fraction, check_like
-from ._ops import define_update, is_plain_leaf
+from ._ops import are_plain, define_update
 
 
 class AdamState(NamedTuple):
@@ -27,7 +27,13 @@ class AdamState(NamedTuple):
 def project_nonnegative_(weights: Tensor) -> Tensor:
     """Sets negative entries to zero, in place and outside autograd, and returns `weights`."""
     # The dispatcher would take longer than the kernel, so a plain tensor goes round it.
-    if is_plain_leaf(weights) and has_kernel(weights):
+    if (
+        not torch.compiler.is_compiling()
+        and are_plain(weights)
+        and weights.is_leaf
+        and weights.is_contiguous()
+        and has_kernel(weights)
+    ):
         _project_kernel(weights)
         torch._C._increment_version((weights,))
     else:

@@ -23,7 +23,7 @@ class EarlyStopping:
     def __init__(self, psi: ICNN, phi: ICNN, x: Tensor, y: Tensor) -> None:
         self._nets, self._samples = (psi, phi), (x, y)
         self._best = semi_dual(psi, phi, x, y)
-        self._rise = 0.0
+        self._rise, self._failures = 0.0, 0
         self._keep()
 
     def should_stop(self) -> bool:
