@@ -30,13 +30,20 @@ class Team {
 
   template <class Terms, class Finish>
   __attribute__((flatten)) void product(Index rows, Index columns, int count, Terms term, Finish finish) {
-    const Range panels =
-        member.count > 1 ? member.share(ceil_div(columns, kPanel)) : Range{0, ceil_div(columns, kPanel)};
-    for (Index first = panels.begin * kPanel; first < panels.end * kPanel; first += kPanel) {
-      const Index width = smaller(kPanel, columns - first);
-      for (int t = 0; t < count; ++t) add_term(rows, first, width, term(t), t > 0);
+    const bool streaming = rows <= kFewRows && columns >= 4 * kPanel && term(0).right.column_stride == 1;
+    const Index panel =
+        streaming ? smaller(kWidePanel, round_up(ceil_div(columns, member.count), kPanel)) : kPanel;
+    const Index count_of_panels = streaming ? ceil_div(columns, panel) : ceil_div(columns, kPanel);
+    const Range panels = member.count > 1 ? member.share(count_of_panels) : Range{0, count_of_panels};
+    for (Index first = panels.begin * panel; first < panels.end * panel; first += panel) {
+      const Index width = smaller(panel, columns - first);
+      if (streaming) clear(sums_, rows * panel);
+      for (int t = 0; t < count; ++t) {
+        streaming ? stream_term(rows, first, width, panel, term(t))
+                  : add_term(rows, first, width, term(t), t > 0);
+      }
       each_alone(rows, width, [&](Index row, Index column, auto lanes) {
-        finish(row, first + column, lanes, load(sums_ + row * kPanel + column));
+        finish(row, first + column, lanes, load(sums_ + row * panel + column));
       });
     }
     member.wait_for_all();
@@ -45,6 +52,9 @@ class Team {
  private:
   // A packed panel of the right factor stays in the first-level cache while the rows pass over it.
   static constexpr Index kPanel = 64, kDepth = 64;
+
+  // So few rows wait on memory, and do best to read the right factor in long runs, with no packing.
+  static constexpr Index kFewRows = 2, kWidePanel = kMostRows / kFewRows * kPanel;
 
   template <class Visit>
   LWOT_INLINE static void each_alone(Index rows, Index columns, Visit visit) {
@@ -75,6 +85,29 @@ class Team {
                 {sums_, kPanel},
                 {accumulate || k > 0 ? sums_ : nullptr, kPanel}});
     }
+  }
+
+  __attribute__((noinline)) void stream_term(Index rows, Index first, Index width, Index stride,
+                                             const Term& term) {
+    const Vector least = broadcast(term.clamp_right ? 0.0f : -INFINITY);
+    const Index step = term.right.row_stride;
+    const auto add = [&](Index k, auto depth) {
+      for (Index row = 0; row < rows; ++row) {
+        Vector left[depth];
+        for (int i = 0; i < depth; ++i) left[i] = broadcast(*term.left.at(row, k + i));
+        const float* right = term.right.at(k, first);
+        float* sums = sums_ + row * stride;
+        each_vector(width, [&](Index column, auto lanes) {
+          Vector sum = load(sums + column);
+          for (int i = 0; i < depth; ++i)
+            sum += left[i] * maximum(least, lanes.load(right + i * step + column));
+          store(sums + column, sum);
+        });
+      }
+    };
+    Index k = 0;
+    for (; k + 4 <= term.depth; k += 4) add(k, std::integral_constant<int, 4>{});
+    for (; k < term.depth; ++k) add(k, std::integral_constant<int, 1>{});
   }
 
   alignas(64) float packed_[kDepth * kPanel];

@@ -53,8 +53,9 @@ struct Device {
 
 // Enough rows to repay the packing of the weights, and few enough that a tape stays near the core and
 // small beside the batch.
-Index chunk_rows(Index batch, int threads) {
-  return threads * larger(64, smaller(132, batch / (3 * threads)));
+Index chunk_rows(const IcnnShape& shape, Index batch, int threads) {
+  const Index fewest = shape.size >= 1 << 20 ? Team::kMostRows : 64;
+  return threads * larger(fewest, smaller(Team::kMostRows, batch / (3 * threads)));
 }
 
 // Threads take whole models while there are enough to go round, then share each of the rest.
@@ -69,8 +70,8 @@ class Plan {
                                             double(problem.shape.size))),
         problem_(problem),
         apart_(problem.models / threads * threads),
-        own_(plan_workspace(problem, chunk_rows(most_rows(problem), 1), 1)),
-        shared_(plan_workspace(problem, chunk_rows(most_rows(problem), threads),
+        own_(plan_workspace(problem, chunk_rows(problem.shape, most_rows(problem), 1), 1)),
+        shared_(plan_workspace(problem, chunk_rows(problem.shape, most_rows(problem), threads),
                                better_in_slices() ? threads : 1)),
         memory_(context.allocate(
             larger(apart_ ? threads * own_.size : 0, apart_ < problem.models ? shared_.size : 0))) {}

@@ -27,6 +27,7 @@ NETWORKS = [
     ((), 3, 67, [130, 5]),  # several panels and patches each way
     ((), 601, 3, [9, 4]),  # several chunks and slices
     ((3,), 70, 2, [5]),
+    ((), 2, 5, [7, 261]),  # a few rows through a wide layer
     ((), 2, 3, [2] * 16),
 ]
 

@@ -19,15 +19,16 @@ class ICNN(nn.Module):
     ) -> None:
         super().__init__()
         self.dim, self.hidden = dim, tuple(hidden)
-        weights = torch.zeros(lwot_ext.icnn_size(dim, self.hidden))
-        net = lwot_ext.icnn_split(weights, dim, self.hidden)
+        self.weights = nn.Parameter(torch.zeros(lwot_ext.icnn_size(dim, self.hidden)))
+        if self.weights.is_meta:  # as when loading, where drawing numbers would import torch's compiler
+            return
+        net = lwot_ext.icnn_split(self.weights.detach(), dim, self.hidden)
         for matrix in net.inputs[:-1]:
             # Few dimensions want sharp folds to start from, and many want nearly flat ones.
             matrix.normal_(0, 6 / dim**1.2, generator=generator)
         net.inputs[-1].diagonal().fill_(1)
         for matrix in net.convex[:-1]:
             matrix.uniform_(0, 2 / len(matrix), generator=generator)
-        self.weights = nn.Parameter(weights)
 
     def forward(self, x: Tensor) -> Tensor:
         """(..., dim) to (...)."""
