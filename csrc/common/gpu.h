@@ -53,7 +53,7 @@ template <class Body>
 void launch(const Context& context, Index blocks, const Body& body) {
   if (blocks > INT32_MAX) throw std::length_error("the input needs more than 2^31 CUDA blocks");
   if (blocks == 0) return;
-  kernel<<<unsigned(blocks), kBlock, 0, static_cast<cudaStream_t>(context.stream)> > >(body);
+  kernel<<<unsigned(blocks), kBlock, 0, static_cast<cudaStream_t>(context.stream)>>>(body);
   check(cudaGetLastError());
 }
 
