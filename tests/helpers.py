@@ -112,3 +112,77 @@ class GaussianPair:
         x = self.source(8192)
         y = self.true_map(x)
         return 100 * np.square(transform(x) - y).sum(1).mean() / y.var(0).sum()
+
+
+SMALL_PANEL = {
+    "length_mm": 160,
+    "width_mm": 100,
+    "layup": "[0/90/45/-45]s",
+    "damping_s": 1.5e-8,
+    "ply": {
+        "thickness_mm": 0.25,
+        "e1_gpa": 150,
+        "e2_gpa": 9,
+        "g12_gpa": 4.7,
+        "nu12": 0.33,
+        "nu23": 0.48,
+        "density_kg_m3": 1594,
+    },
+    "transducers": {"diameter_mm": 16, "positions_mm": [[30, 72], [35, 25], [130, 60]]},
+    "signal": {"frequency_khz": 80, "cycles": 4, "sampling_rate_mhz": 1, "samples": 220},
+    "damage": {"diameter_mm": 10, "x_mm": [15, 145], "y_mm": [15, 85], "severity": [0.1, 0.9]},
+}
+
+
+def panel_tables(**changes):
+    """SMALL_PANEL's, where a table given is merged in and None removes a key."""
+    tables = SMALL_PANEL | changes
+    for name, table in tables.items():
+        if isinstance(table, dict):
+            tables[name] = {k: v for k, v in (SMALL_PANEL.get(name, {}) | table).items() if v is not None}
+    return {name: table for name, table in tables.items() if table is not None}
+
+
+def small_panel(**changes):
+    return lwot.waves.make_panel(panel_tables(**changes))
+
+
+def aluminium(thickness, longitudinal, shear, **changes):
+    sheet = {
+        "thickness_mm": thickness,
+        "longitudinal_m_s": longitudinal,
+        "shear_m_s": shear,
+        "density_kg_m3": 2700,
+    }
+    return small_panel(**{"layup": None, "ply": None, "damping_s": 0, "sheet": sheet} | changes)
+
+
+def relative_error(actual, expected):
+    return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
+
+
+def random_shells(runs, down, across, coupled=True):
+    """A state and the Shells of `lwot_ext.shell_advance_`, some of whose indices are out of range."""
+    rows, columns = 5 * down + 1, 5 * across + 1
+    sections = 0.2 * torch.rand(runs, 25)
+    sections[:, 6:12] *= coupled
+    sections[:, 22:24] += 8
+    shells = lwot_ext.Shells(
+        sections,
+        torch.rand(runs, down, across, 6, 6),
+        torch.rand(runs, 3, rows, columns),
+        torch.randint(-2, max(rows, columns), (runs, 3, 2)),
+        torch.randn(runs, 3, 5, min(rows, 7), 4),
+        torch.randint(-1, 4, (runs,)),
+    )
+    return torch.randn(runs, 2, 5, rows, columns), shells
+
+
+def random_overlap(count=3, frequencies=19, cases=3):
+    areas = torch.randn(cases, 2, 6, 6) * (torch.rand(cases, 2, 6, 6) > 0.3)
+    places, pairs = torch.randint(-1, 31, areas.shape), torch.randint(-1, count + 1, (4, 2))
+    return torch.randn(count, 30, 5, 2, frequencies), torch.rand(25) + 1, places, areas, pairs
+
+
+def moved(tensors, device, dtype=torch.float32):
+    return [t.to(device, dtype if t.is_floating_point() else None, copy=True) for t in tensors]

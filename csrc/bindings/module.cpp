@@ -30,4 +30,5 @@ PYBIND11_MODULE(_native, module) {
   bind_icnn(module);
   bind_optim(module);
   bind_conv(module);
+  bind_wave(module);
 }

@@ -4,6 +4,7 @@
 #include "conv/conv.h"
 #include "icnn/icnn.h"
 #include "optim/optim.h"
+#include "wave/wave.h"
 
 #define LWOT_DECLARE_KERNELS(backend)                   \
   namespace lwot::backend {                             \
@@ -14,6 +15,8 @@
   void run(const Context&, const AdamProblem&);         \
   void run(const Context&, const ConvForwardProblem&);  \
   void run(const Context&, const ConvBackwardProblem&); \
+  void run(const Context&, const ShellProblem&);        \
+  void run(const Context&, const OverlapProblem&);      \
   }
 
 LWOT_DECLARE_KERNELS(avx512)

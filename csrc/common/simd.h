@@ -166,6 +166,25 @@ LWOT_INLINE Vector shuffle(Vector a, Vector b, std::integer_sequence<int, lane..
 #endif
 }
 
+// Gives the kLanes lanes, from `first` on, of one vector followed by another.
+class LaneShift {
+  Integers sources_;
+
+ public:
+  LWOT_INLINE explicit LaneShift(int first) : sources_(lane_numbers() + first) {}
+
+  LWOT_INLINE Vector operator()(Vector a, Vector b) const {
+#if defined(__AVX512F__)
+    return _mm512_permutex2var_ps(a, __m512i(sources_), b);
+#elif defined(__AVX2__)
+    return _mm256_permutevar8x32_ps(lane_numbers() < sources_[0] ? b : a, __m256i(sources_));
+#else
+    const Vector both[2] = {a, b};
+    return load(reinterpret_cast<const float*>(both) + sources_[0]);
+#endif
+  }
+};
+
 // Within each group of four lanes, interleaves one half of a's with that half of b's.
 template <int half>
 struct Interleave {

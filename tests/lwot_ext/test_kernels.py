@@ -6,7 +6,15 @@ import pytest
 import torch
 
 import lwot_ext
-from tests.helpers import assert_matches_reference, assert_near, random_block, random_weights
+from tests.helpers import (
+    assert_matches_reference,
+    assert_near,
+    moved,
+    random_block,
+    random_overlap,
+    random_shells,
+    random_weights,
+)
 
 ICNN_OPS = [lwot_ext.icnn_forward, lwot_ext.icnn_gradient]
 
@@ -243,3 +251,41 @@ class TestFullSize:
         threads(count)
         test_adam_step_matches_torch(backend, (2,), 70001, 30003, torch.float32)
         test_projection(backend, (300001,))
+
+
+def advanced(state, shells, device, dtype, steps):
+    drives = torch.linspace(-1, 1, steps).repeat(len(state), 1).round(decimals=1)
+    state, drives, probes = moved([state, drives, torch.arange(-1, 400, 7)], device, dtype)
+    shells = lwot_ext.Shells(*moved(shells, device, dtype))
+    return *lwot_ext.shell_advance_(state, shells, drives, 0.3, steps, probes, 1), state
+
+
+@pytest.mark.parametrize(
+    ("runs", "down", "across", "steps"),
+    [(1, 1, 1, 3), (2, 5, 6, 3), (3, 7, 2, 2), (1, 2, 15, 2), (1, 2, 14, 2), (1, 3, 37, 3)],
+)
+def test_shell_advance(backend, runs, down, across, steps):
+    state, shells = random_shells(runs, down, across, coupled=across % 2)
+    with lwot_ext.kernels_only():
+        actual = advanced(state, shells, backend, torch.float32, steps)
+    for got, want in zip(actual, advanced(state, shells, "cpu", torch.float64, steps), strict=True):
+        assert_near(got, want)
+
+
+@pytest.mark.parametrize(("runs", "down", "across"), [(1, 40, 10), (3, 9, 47), (4, 30, 15)])
+def test_shell_advance_is_the_same_on_any_threads(threads, runs, down, across):
+    state, shells = random_shells(runs, down, across)
+    threads(1)
+    expected = advanced(state, shells, "cpu", torch.float32, 5)
+    for count in (2, 3):
+        threads(count)
+        assert all(map(torch.equal, advanced(state, shells, "cpu", torch.float32, 5), expected))
+
+
+@pytest.mark.parametrize("inertial", [False, True])
+@pytest.mark.parametrize("sizes", [(1, 1, 1), (3, 19, 3), (2, 64, 17)], ids=str)
+def test_shell_overlap(backend, inertial, sizes):
+    arguments = random_overlap(*sizes)
+    with lwot_ext.kernels_only():
+        actual = lwot_ext.shell_overlap(*moved(arguments, backend), inertial)
+    assert_near(actual, lwot_ext.shell_overlap(*moved(arguments, "cpu", torch.float64), inertial))

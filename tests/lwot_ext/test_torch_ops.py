@@ -8,7 +8,7 @@ from torch.autograd import forward_ad
 
 import lwot_ext
 from lwot_ext import AdamState, _backend
-from tests.helpers import assert_near, random_block, random_weights
+from tests.helpers import assert_near, moved, random_block, random_overlap, random_shells, random_weights
 
 HIDDEN = [5, 3]
 OPS = torch.ops.lwot
@@ -290,3 +290,22 @@ def test_an_unusable_gpu_is_reported_once(monkeypatch):
         assert not _backend._gpu_has_kernels(99)
         assert not _backend._gpu_has_kernels(99)
     assert [str(warning.message).endswith("the driver is too old") for warning in caught] == [True]
+
+
+def test_shell_ops_pass_opcheck(device):
+    torch.library.opcheck(OPS.shell_overlap, (*moved(random_overlap(), device), False))
+    state, shells = random_shells(2, 2, 3)
+    recorded = torch.zeros(2, 2, 3), torch.zeros(2, 1, 4, 5)
+    tensors = state, *recorded, *shells, torch.randn(2, 4), torch.arange(4)
+    torch.library.opcheck(OPS.shell_advance_, (*moved(tensors, device), 0.1))
+
+
+def test_shell_ops_name_a_wrong_argument():
+    state, shells = random_shells(2, 2, 3)
+    with pytest.raises(ValueError, match="gains to have shape"):
+        lwot_ext.shell_advance_(state, shells._replace(gains=shells.gains[:1]), torch.ones(2, 4), 0.1)
+    with pytest.raises(ValueError, match="3 readings to divide the 4 steps"):
+        lwot_ext.shell_advance_(state, shells, torch.ones(2, 4), 0.1, readings=3)
+    spectra, section, places, areas, pairs = random_overlap()
+    with pytest.raises(TypeError, match="places to have dtype torch.int64"):
+        lwot_ext.shell_overlap(spectra, section, places.int(), areas, pairs)

@@ -1,0 +1,194 @@
+// One launch a step, from one copy of the state into another. A block moves the nodes that a tile of elements
+// owns, and for that also finds the forces of the row and the column of elements before the tile. A thread
+// keeps a column of an element in registers, and differentiates a row of it through shared memory.
+#include "common/gpu.h"
+#include "common/kernels.h"
+#include "wave/element.h"
+
+namespace lwot::gpu {
+namespace {
+
+constexpr int kAcross = 7, kDown = 6;  // elements, with those before the tile
+static_assert(kAcross * kDown * kPoints <= kBlock);
+
+// Strides in shared memory. Those of a row and of an element keep a warp's threads on different banks.
+constexpr int kRow = kPoints + 1, kField = kPoints * kRow, kElement = kFields * kField + 20;
+
+struct Step : ShellProblem {
+  const float* from;
+  float* to;
+  Index step_index, tiles_down, tiles_across;
+
+  LWOT_KERNEL void operator()(Index block) const {
+    LWOT_SHARED float tile[kAcross * kDown * kElement];
+    const unsigned in_run = unsigned(block) % unsigned(tiles_down * tiles_across);
+    const Index run = unsigned(block) / unsigned(tiles_down * tiles_across);
+    const int top = in_run / unsigned(tiles_across) * (kDown - 1);
+    const int left = in_run % unsigned(tiles_across) * (kAcross - 1);
+    find_forces(run, top, left, tile);
+    block_barrier();
+    move(run, top, left, tile);
+  }
+
+  LWOT_KERNEL void find_forces(Index run, int top, int left, float* tile) const {
+    const int element = thread_index() / kPoints, line = thread_index() % kPoints;
+    const int down = top - 1 + element / kAcross, across = left - 1 + element % kAcross;
+    const bool has_room = element < kAcross * kDown;
+    const bool exists = has_room && down >= 0 && down < grid.down && across >= 0 && across < grid.across;
+    const Section& section = sections[run];
+    float* own = tile + (has_room ? element * kElement : 0);
+    const auto differentiate_rows = [&](bool transposed) {
+      block_barrier();
+      if (exists) {
+        const Derivative<float> by_x(section.length, transposed);
+        LWOT_UNROLL
+        for (int f = 0; f < kFields; ++f) {
+          float* row = own + f * kField + line * kRow;
+          by_x([&](int i) { return row[i]; }, [&](int i, float result) { row[i] = result; });
+        }
+      }
+      block_barrier();
+    };
+
+    float* column = own + line;
+    float value[kFields][kPoints], along_y[kFields][kPoints];
+    if (exists) {
+      const int nodes = int(grid.nodes()), columns = int(grid.columns());
+      const float* first = from + run * 2 * kFields * nodes + kOrder * (down * columns + across) + line;
+      const Derivative<float> by_y(section.width, false);
+      LWOT_UNROLL
+      for (int f = 0; f < kFields; ++f) {
+        LWOT_UNROLL
+        for (int j = 0; j < kPoints; ++j) {
+          const float* entry = first + f * nodes + j * columns;
+          column[f * kField + j * kRow] = value[f][j] = entry[0] + section.damping * entry[kFields * nodes];
+        }
+        by_y([&](int j) { return value[f][j]; }, [&](int j, float result) { along_y[f][j] = result; });
+      }
+    }
+    differentiate_rows(false);
+    if (exists) {
+      const float* area =
+          areas + ((run * grid.down + down) * grid.across + across) * kPoints * kPoints + line;
+      const Section in_registers = section;
+      LWOT_UNROLL
+      for (int j = 0; j < kPoints; ++j) {
+        Jet<float> jet;
+        LWOT_UNROLL
+        for (int f = 0; f < kFields; ++f) {
+          jet.along_x[f] = column[f * kField + j * kRow], jet.along_y[f] = along_y[f][j];
+          jet.value[f] = value[f][j];
+        }
+        jet = resistance<true>(jet, in_registers, area[j * kPoints]);
+        LWOT_UNROLL
+        for (int f = 0; f < kFields; ++f) {
+          column[f * kField + j * kRow] = jet.along_x[f], along_y[f][j] = jet.along_y[f];
+          value[f][j] = jet.value[f];
+        }
+      }
+    }
+    differentiate_rows(true);
+    if (exists) {
+      const Derivative<float> back_y(section.width, true);
+      LWOT_UNROLL
+      for (int f = 0; f < kFields; ++f) {
+        back_y([&](int j) { return along_y[f][j]; },
+               [&](int j, float sum) { column[f * kField + j * kRow] += sum + value[f][j]; });
+      }
+    } else if (has_room) {
+      for (int row = 0; row < kFields * kPoints; ++row) column[row * kRow] = 0;
+    }
+  }
+
+  LWOT_KERNEL void move(Index run, int top, int left, const float* tile) const {
+    constexpr int kColumns = kOrder * (kAcross - 1), kRows = kOrder * (kDown - 1);
+    const int nodes = int(grid.nodes()), columns = int(grid.columns());
+    const float strength = drives[run * steps + step_index];
+    const Patch patch = strength == 0 ? Patch{} : actuator(run);
+    for (int index = thread_index(); index < kRows * kColumns; index += kBlock) {
+      const int y = index / kColumns, x = index % kColumns, j = y % kOrder, i = x % kOrder;
+      const int row = kOrder * top + y, column = kOrder * left + x, node = row * columns + column;
+      if (row >= grid.rows() || column >= columns) continue;
+      const float* own = tile + ((y / kOrder + 1) * kAcross + x / kOrder + 1) * kElement + j * kRow + i;
+      constexpr int kLeft = kOrder - kElement, kBelow = kOrder * kRow - kAcross * kElement;
+      const Index in_row = row - patch.row, in_column = column - patch.column;
+      const bool driven = in_row >= 0 && in_row < patch.rows && in_column >= 0 && in_column < patch.columns;
+      const float* gain = gains + run * 3 * nodes + node;
+      const float keep = gain[0], of_kind[2] = {gain[nodes], gain[2 * nodes]};
+      LWOT_UNROLL
+      for (int f = 0; f < kFields; ++f, own += kField) {
+        float force = -own[0];
+        if (i == 0) force -= own[kLeft];
+        if (j == 0) force -= own[kBelow];
+        if (i == 0 && j == 0) force -= own[kLeft + kBelow];
+        if (driven) force += strength * patch.weights[(f * patch.rows + in_row) * patch.columns + in_column];
+        const Index entry = (run * 2 * kFields + f) * nodes + node, of_velocity = entry + kFields * nodes;
+        const float velocity = keep * from[of_velocity] + of_kind[f >= kTranslations] * force;
+        to[of_velocity] = velocity;
+        to[entry] = from[entry] + step * velocity;
+      }
+    }
+  }
+};
+
+// A block for each run and transducer.
+struct Read : ShellProblem {
+  const float* from;
+  Index sample;
+
+  LWOT_KERNEL void operator()(Index block) const {
+    const Index run = block / transducers, transducer = block % transducers;
+    const Patch own = patch(run, transducer);
+    const float* corner = from + run * 2 * kFields * grid.nodes() + own.row * grid.columns() + own.column;
+    const int rows = int(own.rows), columns = int(own.columns);
+    float sum = 0;
+    for (int index = thread_index(); index < kFields * rows * columns; index += kBlock) {
+      const int f = index / (rows * columns), j = index / columns % rows, i = index % columns;
+      sum += own.weights[index] * corner[f * grid.nodes() + j * grid.columns() + i];
+    }
+    sum = block_sum(sum);
+    if (thread_index() == 0) readings[(run * readings_count + sample) * transducers + transducer] = sum;
+  }
+};
+
+struct Snapshot : ShellProblem {
+  const float* from;
+  Index sample;
+
+  LWOT_KERNEL void operator()(Index index) const {
+    const Index size = probe_count * kFields, run = index / size, entry = index % size;
+    snapshots[(run * snapshot_count + sample) * size + entry] =
+        from[(run * 2 * kFields + entry % kFields) * grid.nodes() + probe(entry / kFields)];
+  }
+};
+
+struct Copy {
+  const float* from;
+  float* to;
+
+  LWOT_KERNEL void operator()(Index index) const { to[index] = from[index]; }
+};
+
+}  // namespace
+
+void run(const Context& context, const ShellProblem& problem) {
+  const Index size = problem.runs * 2 * kFields * problem.grid.nodes();
+  // The last row and column of nodes belong to elements beyond the grid.
+  const Index down = ceil_div(problem.grid.down + 1, kDown - 1);
+  const Index across = ceil_div(problem.grid.across + 1, kAcross - 1);
+  float* copies[2] = {problem.state, context.allocate(size)};
+  for (Index step = 0; step < problem.steps; ++step) {
+    const float* from = copies[step % 2];
+    if (const Index sample = problem.sample_at(step, problem.readings_count); sample >= 0) {
+      launch(context, problem.runs * problem.transducers, Read{problem, from, sample});
+    }
+    if (const Index sample = problem.sample_at(step, problem.snapshot_count); sample >= 0) {
+      launch_each(context, problem.runs * problem.probe_count * kFields, Snapshot{problem, from, sample});
+    }
+    launch(context, problem.runs * down * across,
+           Step{problem, from, copies[1 - step % 2], step, down, across});
+  }
+  if (problem.steps % 2) launch_each(context, size, Copy{copies[1], problem.state});
+}
+
+}  // namespace lwot::gpu
