@@ -28,6 +28,7 @@ else
   stage tests 120 tests -k "(cpu or baseline) and not on_host"
 fi
 stage ops 30 benchmarks/test_ops.py --benchmark-json "$out/ops.json"
+timeout 60 python3 -m benchmarks.waves "$device" | tee "$out/waves.md"
 # Whatever is left of 8 minutes. If it runs out, the table has the workloads that finished.
 stage targets $((465 - SECONDS > 1 ? 465 - SECONDS : 1)) benchmarks/test_targets.py --benchmark-json "$out/targets.json"
 exit $status

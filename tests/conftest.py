@@ -14,6 +14,7 @@ if HOST_BUILD:
     spec.loader.exec_module(sys.modules[spec.name])
 
 import lwot_ext  # noqa: E402
+from lwot.cli import main  # noqa: E402
 
 GPUS = ["cuda"] if torch.cuda.is_available() else []
 
@@ -52,3 +53,18 @@ def shared():
     if not folder.is_dir():
         pytest.skip("the outside data in ../shared is absent")
     return folder
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Runs a command in an empty folder. Returns its output, or its message if it fails."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(line, fails=False):
+        monkeypatch.setattr(sys, "argv", ["lwot", *line.split()])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        assert bool(stop.value.code) == fails, stop.value.code
+        return stop.value.code if fails else capsys.readouterr().out
+
+    return run

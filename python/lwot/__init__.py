@@ -4,9 +4,10 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from . import data, nn, ot
+    from . import data, nn, ot, waves
     from .data import Dataset, load
     from .errors import DivergenceError, InputError
+    from .shm.calibration import calibrate
     from .shm.evaluation import evaluate
     from .shm.indexes import cc, nre, structural_index
     from .shm.model import Model, load_model
@@ -20,6 +21,7 @@ __all__ = [
     "Job",
     "Model",
     "Recipe",
+    "calibrate",
     "cc",
     "data",
     "evaluate",
@@ -31,12 +33,14 @@ __all__ = [
     "structural_index",
     "train",
     "train_many",
+    "waves",
 ]
 
 # Importing torch takes about a second, so a name is imported when it is first used.
 _HOMES = {
     "data": ("Dataset", "load"),
     "errors": ("DivergenceError", "InputError"),
+    "shm.calibration": ("calibrate",),
     "shm.evaluation": ("evaluate",),
     "shm.indexes": ("cc", "nre", "structural_index"),
     "shm.model": ("Model", "load_model"),

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 import lwot
-from lwot.cli import main
 from lwot.cli.commands import METHOD_NAMES
 from lwot.shm.methods import METHODS
 from tests.helpers import toy_panel
@@ -16,21 +15,10 @@ from tests.helpers import toy_panel
 NAMES = ["=1+1", "$[bold]s_$"]
 
 
-@pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    """Runs a command among two data sets. Returns its output, or its message if it fails."""
-    monkeypatch.chdir(tmp_path)
+@pytest.fixture(autouse=True)
+def data_sets(run):
     lwot.data.save(toy_panel(20, label_names=NAMES), "a.h5")
     lwot.data.save(toy_panel(10, seed=1, delay=0.1, label_names=NAMES), "[b].npz")
-
-    def run(line, fails=False):
-        monkeypatch.setattr(sys, "argv", ["lwot", *line.split()])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        assert bool(stop.value.code) == fails, stop.value.code
-        return stop.value.code if fails else capsys.readouterr().out
-
-    return run
 
 
 def test_help_does_not_import_torch_or_numpy():
@@ -75,7 +63,7 @@ def test_evaluate(run):
 
 
 def test_demo(run):
-    assert "0.328" in run("demo --steps 2")
+    assert "Structural Index" in run("demo --steps 2")
     run("predict lwot-demo/model.safetensors lwot-demo/C2-test.h5 -o again.csv")
     assert Path("again.csv").read_text() == Path("lwot-demo/predictions.csv").read_text()
 

@@ -3,7 +3,8 @@
 import sys
 
 from ..errors import DivergenceError, InputError
-from .commands import app
+from . import commands, simulation  # noqa: F401  (they add their commands)
+from .options import app
 
 
 def main() -> None:

@@ -5,44 +5,32 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
 from typer import Argument, Option
 
 import lwot
 
 from ..errors import InputError
 from ..files import check_writable
+from .options import AsJson, DeviceName, Folder, Seed, app
 
 if TYPE_CHECKING:
     from ..shm.recipes import Recipe
-
-app = typer.Typer(
-    help="Carry a Lamb-wave damage model from one structure to another, by optimal transport.",
-    no_args_is_help=True,
-    add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
 
 METHOD_NAMES = "source-only, target-only, mixed, fine-tuning, adapter or transport"
 
 Source = Annotated[
     Path, Argument(metavar="SOURCE", help="The structure with many labelled records (.h5 or .npz).")
 ]
-AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 RecipeName = Annotated[
     str, Option("--recipe", metavar="NAME", help="The features, the network and its settings.")
 ]
 Steps = Annotated[int | None, Option(metavar="N", help="Training steps, in place of the recipe's.")]
-DeviceName = Annotated[str, Option("--device", metavar="D", help="cpu, cuda, cuda:1, ...")]
-Folder = Annotated[Path, Option("--output", "-o", metavar="FOLDER", help="Where the results go.")]
 
 
 @app.command()
 def demo(folder: Folder = Path("lwot-demo"), steps: Steps = None) -> None:
     """Run the paper's method on two simulated panels that come with lwot."""
-    from ..report.figures import write_figures
+    from ..report.evaluation import write_figures
     from ..report.predictions import write_predictions
     from ..shm.evaluation import TARGET_SHARE, split
     from .terminal import print_tables, progress_bar
@@ -108,7 +96,7 @@ def train(
         str | None,
         Option(metavar="NAME", help=f"{METHOD_NAMES}. By default transport, or target-only with no source."),
     ] = None,
-    seed: Annotated[int, Option(metavar="N")] = 0,
+    seed: Seed = 0,
     steps: Steps = None,
     device: DeviceName = "cpu",
 ) -> None:
@@ -175,7 +163,7 @@ def evaluate(
     device: DeviceName = "cpu",
 ) -> None:
     """Compare the methods on held-out records, as the paper's tables and figures do."""
-    from ..report.figures import write_figures
+    from ..report.evaluation import write_figures
     from .terminal import print_tables, progress_bar
 
     distinct_stems = len({path.stem for path in targets}) == len(targets)

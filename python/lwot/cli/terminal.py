@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn, TimeRemainingColumn
+from rich.table import Table
 
 if TYPE_CHECKING:
     from ..shm.evaluation import Transfer
@@ -23,10 +24,13 @@ def progress_bar(title: str) -> Iterator[Callable[[float], None]]:
         yield lambda fraction: bar.update(task, completed=fraction)
 
 
+def print_table(table: Table) -> None:
+    Console(highlight=False).print(table)
+
+
 def print_tables(source: str, transfers: dict[str, "Transfer"], folder: Path) -> None:
     from ..report.tables import evaluation_tables
 
-    console = Console(highlight=False)
     for table in evaluation_tables(source, transfers):
-        console.print(table)
+        print_table(table)
     print(f"The figures are in {folder}")

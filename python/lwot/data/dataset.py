@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike, NDArray
 from ..errors import InputError
 
 REQUIRED = ("signals", "baselines", "paths", "sampling_rate")
-FIELDS = (*REQUIRED, "frequency", "labels", "label_names", "label_ranges", "transducers", "healthy")
+FIELDS = (*REQUIRED, "frequency", "labels", "label_names", "label_ranges", "transducers", "healthy", "temperatures", "baseline_temperatures")
 
 
 class Dataset:
@@ -22,6 +22,8 @@ class Dataset:
     label_ranges: NDArray[np.float64] | None  # (labels, 2)
     transducers: NDArray[np.float64] | None  # (transducers, 2), metres
     healthy: NDArray[np.bool_] | None  # (records,)
+    temperatures: NDArray[np.float64] | None  # (records,), °C; NaN where unknown
+    baseline_temperatures: NDArray[np.float64] | None  # likewise, for each baseline
 
     def __init__(
         self,
@@ -35,6 +37,8 @@ class Dataset:
         label_ranges: ArrayLike | None = None,
         transducers: ArrayLike | None = None,
         healthy: ArrayLike | None = None,
+        temperatures: ArrayLike | None = None,
+        baseline_temperatures: ArrayLike | None = None,
     ) -> None:
         self.signals = _array("signals", signals, np.float32, "records", "paths", "samples")
         records, path_count, samples = self.signals.shape
@@ -76,6 +80,10 @@ class Dataset:
             if not np.isin(flags, (0, 1)).all():
                 raise InputError("healthy must hold only true and false")
             self.healthy = flags.astype(np.bool_)
+        self.temperatures = _celsius("temperatures", temperatures, records)
+        self.baseline_temperatures = _celsius(
+            "baseline_temperatures", baseline_temperatures, len(self.baselines)
+        )
 
     def __len__(self) -> int:
         return len(self.signals)
@@ -89,7 +97,7 @@ class Dataset:
         """Some of the records, with their baselines and labels."""
         chosen = np.atleast_1d(np.arange(len(self))[records])  # type: ignore[index]
         fields = {name: getattr(self, name) for name in FIELDS}
-        for name in ("signals", "baselines", "labels", "healthy"):
+        for name in ("signals", "baselines", "labels", "healthy", "temperatures", "baseline_temperatures"):
             if fields[name] is not None and len(fields[name]) == len(self):
                 fields[name] = fields[name][chosen]
         return Dataset(**fields)
@@ -122,6 +130,15 @@ def _hertz(name: str, value: ArrayLike) -> float:
     if hertz <= 0:
         raise InputError(f"expected {name} to be a positive number of Hz, got {hertz:g}")
     return hertz
+
+
+def _celsius(name: str, value: ArrayLike | None, count: int) -> NDArray[np.float64] | None:
+    if value is None:
+        return None
+    celsius = _array(name, np.ravel(value), np.float64, count, finite=False)
+    for wrong in celsius[np.abs(celsius) > 220][:1]:
+        raise InputError(f"{name} has {wrong:g}: expected °C")
+    return celsius
 
 
 def _paths(value: ArrayLike, count: int) -> NDArray[np.int64]:

@@ -4,6 +4,6 @@ from .extractor import Extractor
 from .icnn import ICNN
 from .layers import Dense
 from .stacking import stack, unstack
-from .training import Adam, Progress, minimise, run_training
+from .training import Adam, minimise, run_training
 
-__all__ = ["ICNN", "Adam", "Dense", "Extractor", "Progress", "minimise", "run_training", "stack", "unstack"]
+__all__ = ["ICNN", "Adam", "Dense", "Extractor", "minimise", "run_training", "stack", "unstack"]

@@ -8,8 +8,7 @@ from torch import Tensor, nn
 import lwot_ext
 
 from ..errors import DivergenceError
-
-Progress = Callable[[float], None]  # told the fraction that is done
+from ..parts import Progress
 
 _CHECK_EVERY = 20  # a check makes the host wait for a GPU
 

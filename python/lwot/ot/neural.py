@@ -10,9 +10,10 @@ from torch import Tensor, nn
 
 from ..errors import DivergenceError, InputError
 from ..files import FilePath
-from ..nn import ICNN, Progress
+from ..nn import ICNN
 from ..nn.devices import Device, usable_device
 from ..nn.storage import load_module, save_module
+from ..parts import Progress
 from .dual import invert, semi_dual
 from .frames import Frame, fit_frames
 from .schedule import follow, plan

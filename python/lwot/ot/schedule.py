@@ -9,7 +9,8 @@ from torch import Tensor
 import lwot_ext
 
 from ..errors import InputError
-from ..nn import ICNN, Progress, run_training
+from ..nn import ICNN, run_training
+from ..parts import Progress
 from .stopping import CHECKS, FEWEST_SAMPLES, EarlyStopping, hold_out
 
 BATCH = 128

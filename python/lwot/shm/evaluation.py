@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from ..data import Dataset
 from ..errors import InputError
-from ..nn import Progress
 from ..nn.devices import Device
+from ..parts import Progress
 from .indexes import structural_index
 from .methods import METHODS
 from .model import Model

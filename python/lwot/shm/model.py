@@ -12,9 +12,9 @@ from torch import nn
 from ..data import Dataset
 from ..errors import InputError
 from ..files import FilePath
-from ..nn import Progress
 from ..nn.devices import Device, usable_device
 from ..nn.storage import load_module, save_module
+from ..parts import Progress
 from .labels import LabelScale
 from .methods import METHODS
 from .network import Network

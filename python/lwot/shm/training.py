@@ -10,9 +10,10 @@ import torch
 
 from ..data import Dataset
 from ..errors import InputError
-from ..nn import Progress, run_training, stack, unstack
+from ..nn import run_training, stack, unstack
 from ..nn.devices import Device, usable_device
 from ..nn.training import check_finite
+from ..parts import Progress, share_of
 from .batches import Batches, Examples
 from .labels import LabelScale
 from .methods import METHODS
@@ -59,13 +60,10 @@ def train_many(
     costs = [len(members) * members[0].setup.recipe.steps * members[0].batch_samples() for members in stacks]
     trained: dict[_Run, Model] = {}
 
-    def progress_of(index: int) -> Progress | None:
-        before, total = sum(costs[:index]), sum(costs)
-        return (lambda fraction: progress((before + fraction * costs[index]) / total)) if progress else None
-
     with torch.inference_mode(False), torch.enable_grad(), torch.autocast(where.type, enabled=False):
         for index, members in enumerate(stacks):
-            models = _train_stack(members, trained.__getitem__, where, progress_of(index))
+            share = share_of(progress, sum(costs[:index]) / sum(costs), costs[index] / sum(costs))
+            models = _train_stack(members, trained.__getitem__, where, share)
             trained.update(zip(members, models, strict=True))
     return [trained[run] for run in runs]
 

@@ -1,0 +1,132 @@
+"""Commands on panel files."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import lwot
+
+from ..errors import InputError
+from ..files import check_writable
+from .options import AsJson, DeviceName, NewData, PanelFile, Picture, Seed, app
+
+
+@app.command()
+def simulate(
+    panel: PanelFile,
+    output: NewData,
+    cases: Annotated[
+        int | None,
+        Option(metavar="N", help="Damaged records; by default 100, or those that the panel lists."),
+    ] = None,
+    healthy: Annotated[int, Option(metavar="N", help="Healthy records, after the damaged ones.")] = 0,
+    first_order: Annotated[
+        bool, Option("--first-order", help="Scatter to first order: thousands of cases in seconds.")
+    ] = False,
+    seed: Seed = 0,
+    device: DeviceName = "cpu",
+) -> None:
+    """Simulate a panel's records. After an interruption, the same command goes on."""
+    from ..parts import discard_parts
+    from .terminal import progress_bar
+
+    check_writable(output, panel)
+    description, parts = lwot.waves.load_panel(panel), output.with_name(f"{output.name}.parts")
+    with progress_bar("Simulating") as progress:
+        data = lwot.waves.simulate(
+            description,
+            cases,
+            healthy=healthy,
+            first_order=first_order,
+            seed=seed,
+            device=device,
+            checkpoint=parts,
+            progress=progress,
+        )
+    lwot.data.save(data, output)
+    discard_parts(parts)
+    print(f"Wrote {output}: {len(data)} simulated records, {len(data.labelled())} of them damaged")
+
+
+@app.command()
+def calibrate(
+    panel: PanelFile,
+    data: Annotated[Path, Argument(metavar="DATA", help="A data set of that panel.")],
+    output: Annotated[Path, Option("--output", "-o", metavar="FITTED.toml", help="The panel file to write.")],
+    baseline: Annotated[int, Option(metavar="N", help="Which of the data's baselines to fit, from 0.")] = 0,
+    as_json: AsJson = False,
+    device: DeviceName = "cpu",
+) -> None:
+    """Fit a panel file's uncertain constants to a healthy record."""
+    from ..report.tables import calibration_table
+    from .terminal import print_table, progress_bar
+
+    check_writable(output, panel, data)
+    with progress_bar("Calibrating") as progress:
+        result = lwot.calibrate(panel, lwot.load(data), baseline, device=device, progress=progress)
+    notes = {key: f"was {json.dumps(before)}" for key, (before, _) in result.changes.items() if before}
+    lwot.waves.save_panel(result.panel, output, notes)
+    if as_json:
+        print(json.dumps({name: value for name, value in vars(result).items() if name != "panel"}, indent=2))
+        return
+    print_table(calibration_table(result))
+    print(f"Structural Index: {result.index_before:.3f} before, {result.index_after:.3f} after")
+    print(f"Wrote {output}, whose waves correlate {result.correlation:.3f} with the measured ones")
+    if not result.fits:
+        print("That is a poor fit. Check the layup, the edges, and the transducers' places and numbers.")
+
+
+@app.command()
+def dispersion(
+    panel: PanelFile,
+    output: Picture = Path("dispersion.png"),
+    up_to_khz: Annotated[
+        float | None,
+        Option(metavar="F", help="The plot's highest frequency; by default past the first cut-off."),
+    ] = None,
+    direction: Annotated[float, Option(metavar="DEGREES", help="From the panel's length.")] = 0,
+) -> None:
+    """Plot phase and group speeds against frequency and direction."""
+    from ..report.figures import check_picture, save_figure
+    from ..report.tables import speeds_table
+    from ..report.waves import dispersion_figure
+    from ..waves.dispersion import dispersion_chart
+    from .terminal import print_table
+
+    check_picture(output, panel)
+    highest = None if up_to_khz is None else 1e3 * up_to_khz
+    chart = dispersion_chart(lwot.waves.load_panel(panel), highest, direction)
+    save_figure(output, dispersion_figure, chart)
+    print_table(speeds_table(chart))
+    print(f"Higher modes travel from {chart.cutoff / 1e3:.0f} kHz. Wrote {output}")
+
+
+@app.command()
+def field(
+    panel: PanelFile,
+    output: Picture = Path("field.png"),
+    times: Annotated[
+        list[float] | None, Option("--time", metavar="µs", help="May be repeated; by default two.")
+    ] = None,
+    actuator: Annotated[int, Option(metavar="N", help="The transducer that sends, from 1.")] = 1,
+    damage: Annotated[
+        tuple[float, float, float] | None, Option(metavar="X_MM Y_MM SEVERITY", help="By default none.")
+    ] = None,
+    device: DeviceName = "cpu",
+) -> None:
+    """Draw the simulated wave field."""
+    from ..report.figures import check_picture, save_figure
+    from ..report.waves import field_figure
+
+    check_picture(output, panel)
+    description = lwot.waves.load_panel(panel)
+    count = len(description.transducers.positions_mm)
+    if not 1 <= actuator <= count:
+        raise InputError(f"expected an actuator from 1 to {count}, got {actuator}")
+    burst, last = description.signal.burst_us, description.signal.times()[-1]
+    times = times or [min(last, 1.2 * burst), min(last, 3 * burst)]
+    waves = lwot.waves.wave_field(description, times, actuator - 1, damage, device)
+    save_figure(output, field_figure, description, waves, damage)
+    print(f"Wrote {output}")
