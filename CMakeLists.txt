@@ -36,6 +36,11 @@ pybind11_add_module(_native NO_EXTRAS ${bindings})
 target_compile_definitions(_native PRIVATE LWOT_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
 install(TARGETS _native DESTINATION lwot_ext)
 
+find_package(Threads REQUIRED)
+pybind11_add_module(_columns NO_EXTRAS csrc/text/columns.cpp)
+target_link_libraries(_columns PRIVATE Threads::Threads)
+install(TARGETS _columns DESTINATION lwot/data/readers)
+
 # The same CPU sources, once for each instruction set, each in its own namespace.
 file(GLOB cpu_sources CONFIGURE_DEPENDS csrc/*/cpu*.cpp)
 function(add_instruction_set name)

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 
 import lwot_ext
 
-from . import accuracy, commands, waves
+from . import accuracy, commands, importing, waves
 from .results import collect, markdown, ratio_table
 
 ROOT = Path(__file__).parents[1]
@@ -103,6 +103,7 @@ SECTIONS = {
     f"ops {DEVICE}": lambda: ratio_table(run_pytest("benchmarks/test_ops.py")),
     f"sweep {DEVICE}": sweep,
     f"waves {DEVICE}": lambda: waves.waves_table(DEVICE),
+    "importing": importing.importing_table,
     "commands": commands.commands_table,
     "accuracy": accuracy.accuracy_table,
     "convergence": lambda: accuracy.error_against_time(DOCS / "images" / "error-against-time.png"),

@@ -186,3 +186,21 @@ def random_overlap(count=3, frequencies=19, cases=3):
 
 def moved(tensors, device, dtype=torch.float32):
     return [t.to(device, dtype if t.is_floating_point() else None, copy=True) for t in tensors]
+
+
+def composite_manifest(shared, path, healthy=lambda celsius, repeat: True, as_repeats=False):
+    """Of the measured plate. `healthy` says which intact records to mark so."""
+    lines = ["file,channel,record,actuator,sensor,healthy,temperature,trigger,sampling_rate,frequency"]
+    for state, celsius, trigger in (
+        ("intact", 20, 10000),
+        ("intact", 50, 25000),
+        ("damage", 20, 50000),
+        ("damage", 50, 50000),
+    ):
+        for repeat in (1, 2, 3):
+            file = f"{shared}/measured/composite_delamination.zip/{state}/Temp_{celsius}/80k_{repeat}k_RB"
+            name = f"{state} {celsius}" + f" {repeat}" * (not as_repeats)
+            known = "true" * (state == "intact" and healthy(celsius, repeat))
+            lines.append(f"{file},1,{name},1,2,{known},{celsius},{trigger},50 MHz,80 kHz")
+    path.write_text("\n".join(lines))
+    return path

@@ -7,3 +7,17 @@ class InputError(ValueError):
 
 class DivergenceError(RuntimeError):
     """Training produced NaN or infinity."""
+
+
+class InputErrors(InputError):
+    """All the faults of one input, a line each."""
+
+    def __init__(self, name: str, faults: list[str]) -> None:
+        self.name, self.faults = name, list(dict.fromkeys(faults))
+        super().__init__(name, self.faults)
+
+    def lines(self) -> list[str]:
+        return [f"{self.name} has {len(self.faults)} fault(s):", *(f"  {fault}" for fault in self.faults)]
+
+    def __str__(self) -> str:
+        return "\n".join(self.lines())

@@ -1,5 +1,6 @@
 """What every file that lwot reads or writes has in common."""
 
+import errno
 import os
 import secrets
 from collections.abc import Iterator
@@ -29,7 +30,7 @@ def atomic(path: FilePath) -> Iterator[Path]:
     """Yields a temporary path, which replaces `path` only once it is written and on the disk."""
     check_writable(path)
     final = Path(path).resolve()
-    temporary = final.with_name(f".lwot-{secrets.token_hex(6)}.partial")
+    temporary = final.with_name(f"{final.name[:60]}.{secrets.token_hex(4)}.partial")
     try:
         yield temporary
         with temporary.open("rb") as written:
@@ -37,6 +38,10 @@ def atomic(path: FilePath) -> Iterator[Path]:
         if final.exists():
             temporary.chmod(final.stat().st_mode)
         temporary.replace(final)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise OSError(f"cannot write {path}: {error.strerror}. Any earlier file is unchanged") from error
     finally:
         temporary.unlink(missing_ok=True)
 
@@ -46,12 +51,30 @@ def reading(path: FilePath, kind: str) -> Iterator[None]:
     """Turns whatever goes wrong in reading a file into one error that names it."""
     if not Path(path).is_file():
         raise InputError(f"{path}: {'is a folder, not a file' if Path(path).is_dir() else 'no such file'}")
+    with explained(kind, path):
+        yield
+
+
+@contextmanager
+def explained(kind: str, path: FilePath | None = None) -> Iterator[None]:
+    prefix = f"{path}: " if path else ""
     try:
         yield
     except InputError as error:
-        raise InputError(f"{path}: {error}") from error
+        raise InputError(f"{prefix}{error}") from error
     except Exception as error:  # each format's library raises types of its own
-        raise InputError(f"{path}: cannot be read as {kind} ({type(error).__name__}: {error})") from error
+        raise InputError(f"{prefix}cannot be read as {kind} ({type(error).__name__}: {error})") from error
+
+
+def decoded(content: bytes) -> str:
+    from bs4 import UnicodeDammit
+
+    return UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
+
+
+def as_text(cell: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula."""
+    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
 
 def check_format(found: object, version: int, kind: str, newest: int) -> None:

@@ -48,7 +48,7 @@ def run_parts(parts: Sequence[Part], folder: FilePath | None, progress: Progress
 
 def discard_parts(folder: FilePath) -> None:
     """Once the whole result is safe. Anything else in the folder stays."""
-    for pattern in (f"part-{'?' * 32}.npy", ".lwot-*.partial"):
+    for pattern in (f"part-{'?' * 32}.npy", "part-*.partial"):
         for path in Path(folder).glob(pattern):
             path.unlink()
     with suppress(OSError):

@@ -18,7 +18,20 @@ def assert_same(a, b):
 @pytest.mark.parametrize("name", ["d.h5", "d.npz", "D.NPZ"])
 def test_round_trip(tmp_path, name):
     full = toy_panel(4, label_names=["x µm", "s"], transducers=np.ones((3, 2)), healthy=[0, 1, 0, 0])
-    for data in (full, lwot.Dataset(full.signals, full.baselines, full.paths, 1e6)):
+    full = changed(
+        full,
+        names=list("aé=d"),
+        times=["2024-01-02", "NaT", "2024-01-02T03:04:05.5", "1999"],
+        label_units=["mm", ""],
+    )
+    full = changed(
+        full,
+        temperatures=[1, 2, np.nan, 4],
+        baseline_temperatures=[7],
+        noise=np.ones((4, 3)),
+        faults=np.eye(4, 3),
+    )
+    for data in (full, lwot.Dataset(full.signals, None, full.paths, 1e6)):
         lwot.data.save(data, tmp_path / name)
         assert_same(data, lwot.load(tmp_path / name))
     assert [path.name for path in tmp_path.iterdir()] == [name]
@@ -88,6 +101,31 @@ def test_damaged_files_are_named(tmp_path, name):
             lwot.load(path)
 
 
+def test_a_changed_label_is_seen(tmp_path):
+    lwot.data.save(toy_panel(), tmp_path / "d.h5")
+    with h5py.File(tmp_path / "d.h5", "a") as file:
+        file["labels"][0, 0] = 0.3
+    with pytest.raises(lwot.InputError, match="d.h5: it is corrupt"):
+        lwot.load(tmp_path / "d.h5")
+
+
+def test_a_file_is_read_in_batches_or_refused_before_it_fills_memory(tmp_path, monkeypatch):
+    data = changed(toy_panel(9), baselines=toy_panel(9, seed=1).signals, names=list("abcdefghi"))
+    lwot.data.save(data, tmp_path / "d.h5")
+    monkeypatch.setattr(lwot.data.storage, "_BATCH_BYTES", data.signals[:4].nbytes)
+    file = lwot.data.DataFile(tmp_path / "d.h5")
+    for batch, first in zip(file.batches(), (0, 4, 8), strict=True):
+        assert_same(data[first : first + 4], batch)
+    assert_same(data[[7, 2, 7]], file[[7, 2, 7]])
+
+    with h5py.File(tmp_path / "huge.h5", "w") as huge:
+        huge.attrs.update(format="lwot data set", version=1)
+        huge["paths"], huge["sampling_rate"] = [[0, 1]], 1e6
+        huge.create_dataset("signals", (10**4, 1, 10**9), "f4", chunks=(1, 1, 100))
+    with pytest.raises(lwot.InputError, match="huge.h5: .* needs 40,000.0 GB"):
+        lwot.load(tmp_path / "huge.h5")
+
+
 def test_newer_foreign_and_incomplete_files_are_refused(tmp_path):
     lwot.data.save(toy_panel(), tmp_path / "newer.h5")
     with h5py.File(tmp_path / "newer.h5", "a") as file:
@@ -97,7 +135,7 @@ def test_newer_foreign_and_incomplete_files_are_refused(tmp_path):
     for name, message in [
         ("newer.h5", "version 99"),
         ("foreign.h5", "another program"),
-        ("part.npz", "no baselines or paths or sampling_rate"),
+        ("part.npz", "no paths or sampling_rate"),
         ("absent.h5", "no such file"),
     ]:
         with pytest.raises(lwot.InputError, match=message):

@@ -1,15 +1,21 @@
 """The `lwot` command."""
 
+import signal
 import sys
 
-from ..errors import DivergenceError, InputError
-from . import commands, simulation  # noqa: F401  (they add their commands)
-from .options import app
+from ..errors import DivergenceError, InputError, InputErrors
+from . import commands, data, simulation  # noqa: F401  (they add their commands)
+from .options import app, printable
 
 
 def main() -> None:
+    signal.signal(
+        signal.SIGTERM, lambda number, _: sys.exit(128 + number)
+    )  # so that partial files are removed
     try:
         app(prog_name="lwot")
+    except InputErrors as error:
+        _fail(*error.lines())
     except (InputError, DivergenceError, OSError, MemoryError) as error:
         _fail(str(error) or "out of memory")
     except RuntimeError as error:
@@ -18,6 +24,5 @@ def main() -> None:
         _fail(f"out of memory: {error}")
 
 
-def _fail(message: str) -> None:
-    printable = "".join(character if character.isprintable() else " " for character in message)
-    sys.exit(f"lwot: error: {printable}")
+def _fail(*lines: str) -> None:
+    sys.exit("lwot: error: " + "\n".join(map(printable, lines)))

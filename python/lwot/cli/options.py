@@ -24,3 +24,8 @@ Seed = Annotated[int, Option(metavar="N")]
 PanelFile = Annotated[
     Path, Argument(metavar="PANEL.toml", help="A panel file, or one of the fleet: C0 to C3.")
 ]
+
+
+def printable(line: str) -> str:
+    """Users' text must not steer the terminal."""
+    return "".join(character if character.isprintable() else " " for character in line)

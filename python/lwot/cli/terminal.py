@@ -9,6 +9,8 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn, TimeRemainingColumn
 from rich.table import Table
 
+from .options import printable
+
 if TYPE_CHECKING:
     from ..shm.evaluation import Transfer
 
@@ -22,6 +24,10 @@ def progress_bar(title: str) -> Iterator[Callable[[float], None]]:
     ) as bar:
         task = bar.add_task(title, total=1)
         yield lambda fraction: bar.update(task, completed=fraction)
+
+
+def say(*lines: str) -> None:
+    print(*map(printable, lines), sep="\n")
 
 
 def print_table(table: Table) -> None:

@@ -1,19 +1,34 @@
 """A structure's records, checked once so that the rest of lwot can trust them."""
 
+from contextlib import suppress
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..errors import InputError
+from .quality import Fault
 
-REQUIRED = ("signals", "baselines", "paths", "sampling_rate")
-FIELDS = (*REQUIRED, "frequency", "labels", "label_names", "label_ranges", "transducers", "healthy", "temperatures", "baseline_temperatures")
+REQUIRED = ("signals", "paths", "sampling_rate")
+PER_RECORD = ("signals", "labels", "healthy", "names", "times", "temperatures", "noise", "faults")
+PER_BASELINE = ("baselines", "baseline_temperatures")
+FIELDS = (
+    "paths",
+    "sampling_rate",
+    "frequency",
+    "label_names",
+    "label_ranges",
+    "label_units",
+    "transducers",
+    *PER_RECORD,
+    *PER_BASELINE,
+)
 
 
 class Dataset:
     """Pitch-catch records of one structure. docs/formats.md describes each field."""
 
     signals: NDArray[np.float32]  # (records, paths, samples)
-    baselines: NDArray[np.float32]  # (1 or records, paths, samples)
+    baselines: NDArray[np.float32] | None  # (1 or records, paths, samples)
     paths: NDArray[np.int64]  # (paths, 2): actuator and sensor, from 0
     sampling_rate: float  # Hz
     frequency: float | None  # Hz
@@ -24,11 +39,16 @@ class Dataset:
     healthy: NDArray[np.bool_] | None  # (records,)
     temperatures: NDArray[np.float64] | None  # (records,), °C; NaN where unknown
     baseline_temperatures: NDArray[np.float64] | None  # likewise, for each baseline
+    label_units: tuple[str, ...] | None  # in which to show the labels; lengths are held in metres
+    names: NDArray[np.str_] | None  # (records,)
+    times: NDArray[np.datetime64] | None  # (records,); NaT where unknown
+    noise: NDArray[np.float32] | None  # (records, paths): RMS, from the spread of repeats; NaN where unknown
+    faults: NDArray[np.int8] | None  # (records, paths): each a Fault, found before resampling hid it
 
     def __init__(
         self,
         signals: ArrayLike,
-        baselines: ArrayLike,
+        baselines: ArrayLike | None,
         paths: ArrayLike,
         sampling_rate: ArrayLike,
         frequency: ArrayLike | None = None,
@@ -39,6 +59,11 @@ class Dataset:
         healthy: ArrayLike | None = None,
         temperatures: ArrayLike | None = None,
         baseline_temperatures: ArrayLike | None = None,
+        label_units: ArrayLike | None = None,
+        names: ArrayLike | None = None,
+        times: ArrayLike | None = None,
+        noise: ArrayLike | None = None,
+        faults: ArrayLike | None = None,
     ) -> None:
         self.signals = _array("signals", signals, np.float32, "records", "paths", "samples")
         records, path_count, samples = self.signals.shape
@@ -46,12 +71,7 @@ class Dataset:
             raise InputError(
                 f"signals is empty: it has {records} records, {path_count} paths and {samples} samples"
             )
-        baselines = np.asarray(baselines)[None] if np.ndim(baselines) == 2 else baselines
-        self.baselines = _array("baselines", baselines, np.float32, f"1 or {records}", path_count, samples)
-        if len(self.baselines) not in (1, records):
-            raise InputError(
-                f"expected 1 baseline, or {records} (one for each record), got {len(self.baselines)}"
-            )
+        self.baselines = None if baselines is None else _baselines(baselines, self.signals.shape)
         self.paths = _paths(paths, path_count)
         self.sampling_rate = _hertz("sampling_rate", sampling_rate)
         self.frequency = None if frequency is None else _hertz("frequency", frequency)
@@ -81,9 +101,22 @@ class Dataset:
                 raise InputError("healthy must hold only true and false")
             self.healthy = flags.astype(np.bool_)
         self.temperatures = _celsius("temperatures", temperatures, records)
+        count_of_baselines = 0 if self.baselines is None else len(self.baselines)
         self.baseline_temperatures = _celsius(
-            "baseline_temperatures", baseline_temperatures, len(self.baselines)
+            "baseline_temperatures", baseline_temperatures, count_of_baselines
         )
+
+        self.label_units = (
+            None if label_units is None else tuple(_texts("label_units", label_units, count).tolist())
+        )
+        self.names = None if names is None else _texts("names", names, records)
+        self.times = None if times is None else _times(times, records)
+        self.noise = (
+            None if noise is None else _array("noise", noise, np.float32, records, path_count, finite=False)
+        )
+        self.faults = None if faults is None else _array("faults", faults, np.int8, records, path_count)
+        if self.faults is not None and not 0 <= self.faults.min() <= self.faults.max() <= max(Fault):
+            raise InputError(f"expected faults to hold codes from 0 to {max(Fault):d}")
 
     def __len__(self) -> int:
         return len(self.signals)
@@ -97,7 +130,7 @@ class Dataset:
         """Some of the records, with their baselines and labels."""
         chosen = np.atleast_1d(np.arange(len(self))[records])  # type: ignore[index]
         fields = {name: getattr(self, name) for name in FIELDS}
-        for name in ("signals", "baselines", "labels", "healthy", "temperatures", "baseline_temperatures"):
+        for name in PER_RECORD + PER_BASELINE:
             if fields[name] is not None and len(fields[name]) == len(self):
                 fields[name] = fields[name][chosen]
         return Dataset(**fields)
@@ -105,6 +138,57 @@ class Dataset:
     def labelled(self) -> NDArray[np.intp]:
         """The numbers of the records that have labels."""
         return np.arange(0) if self.labels is None else np.flatnonzero(~np.isnan(self.labels[:, 0]))
+
+    def record_names(self) -> NDArray[np.str_]:
+        """By default their numbers, from 0."""
+        return np.arange(len(self)).astype(str) if self.names is None else self.names
+
+    def path_name(self, row: int) -> str:
+        """With transducers from 1, as in a manifest or a panel file."""
+        return "{} → {}".format(*self.paths[row] + 1)
+
+    def units(self) -> tuple[str, ...]:
+        return self.label_units or tuple(
+            "m" * (name.casefold() in ("x", "y")) for name in self.label_names or ()
+        )
+
+    def positions(self) -> NDArray[np.float64] | None:
+        """The labels x and y, if there are both."""
+        names = [name.casefold() for name in self.label_names or ()]
+        has_both = self.labels is not None and {"x", "y"} <= set(names)
+        return self.labels[:, [names.index("x"), names.index("y")]] if has_both else None  # type: ignore[index]
+
+    def required_baselines(self) -> NDArray[np.float32]:
+        if self.baselines is None:
+            raise InputError(
+                f"{self} has no baselines: mark some of its records as healthy when you import it"
+            )
+        return self.baselines
+
+
+def _baselines(value: ArrayLike, shape: tuple[int, ...]) -> NDArray[np.float32]:
+    stacked = np.asarray(value)[None] if np.ndim(value) == 2 else value
+    baselines = _array("baselines", stacked, np.float32, f"1 or {shape[0]}", *shape[1:])
+    if len(baselines) not in (1, shape[0]):
+        raise InputError(f"expected 1 baseline, or {shape[0]} (one for each record), got {len(baselines)}")
+    return baselines
+
+
+def _texts(name: str, value: ArrayLike, count: int | str) -> NDArray[np.str_]:
+    array = np.ravel(value)
+    if isinstance(count, int) and len(array) != count:
+        raise InputError(f"expected {count} {name}, got {len(array)}")
+    if array.dtype.kind == "U":
+        return array
+    return np.array([text.decode() if isinstance(text, bytes) else str(text) for text in array.tolist()], str)
+
+
+def _times(value: ArrayLike, count: int) -> NDArray[np.datetime64]:
+    times = np.ravel(value)
+    with suppress(ValueError):
+        if len(times) == count and times.dtype.kind in "MOSU":
+            return times.astype("datetime64[ms]")
+    raise InputError(f"expected {count} times such as 2024-12-31T14:00, got {len(times)}, from {times[:1]}")
 
 
 def _array(name: str, value: ArrayLike, dtype: type, *shape: int | str, finite: bool = True) -> NDArray:
@@ -166,11 +250,7 @@ def _labels(value: ArrayLike, records: int) -> NDArray[np.float64]:
 
 
 def _names(value: ArrayLike, count: int | str) -> tuple[str, ...]:
-    names = tuple(
-        (name.decode() if isinstance(name, bytes) else str(name)).strip() for name in np.ravel(value)
-    )
-    if isinstance(count, int) and len(names) != count:
-        raise InputError(f"expected {count} label_names, got {len(names)}")
+    names = tuple(name.strip() for name in _texts("label_names", value, count).tolist())
     if len({name.casefold() for name in names if name}) < len(names):
         raise InputError(f"label_names must differ, and none may be empty: got {list(names)}")
     return names

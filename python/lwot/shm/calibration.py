@@ -41,9 +41,10 @@ def calibrate(
 ) -> Calibration:
     """Fits to one of the data's baselines. The result also takes the data's paths, rate and length."""
     given = panel if isinstance(panel, Panel) else load_panel(panel)
-    if not 0 <= baseline < len(data.baselines):
-        raise InputError(f"expected a baseline from 0 to {len(data.baselines) - 1}, got {baseline}")
-    record = np.asarray(data.baselines[baseline], np.float64)
+    baselines = data.required_baselines()
+    if not 0 <= baseline < len(baselines):
+        raise InputError(f"expected a baseline from 0 to {len(baselines) - 1}, got {baseline}")
+    record = np.asarray(baselines[baseline], np.float64)
     known = data.baseline_temperatures is not None and np.isfinite(data.baseline_temperatures[baseline])
     celsius = float(data.baseline_temperatures[baseline]) if known else REFERENCE_CELSIUS  # type: ignore[index]
     start = _recorded_like(given, data)

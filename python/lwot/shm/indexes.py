@@ -38,7 +38,7 @@ def structural_index(source: Dataset, target: Dataset) -> float:
     at random). Each record is first divided by its RMS, so that gain does not count.
     """
     window = Window.common(source, target)
-    sides = [window.cut(data, data.baselines) for data in (source, target)]
+    sides = [window.cut(data, data.required_baselines()) for data in (source, target)]
     for name, baselines in zip(("source", "target"), sides, strict=True):
         for record, path in np.argwhere(~baselines.any(-1))[:1]:
             raise InputError(

@@ -49,7 +49,8 @@ class Recipe:
     def inputs(self, window: Window, data: Dataset, records: slice | np.ndarray) -> Tensor:
         """(records, 1, length): every path's healthy signal, then every path's record, scaled to [-1, 1]."""
         signals = window.cut(data, data.signals[records])
-        baselines = window.cut(data, data.baselines[records] if len(data.baselines) > 1 else data.baselines)
+        baselines = data.required_baselines()
+        baselines = window.cut(data, baselines[records] if len(baselines) > 1 else baselines)
         size = signals[0].size
         joined = np.zeros((len(signals), self.input_length(window)), np.float32)
         joined[:, :size] = baselines.reshape(-1, size)

@@ -53,7 +53,7 @@ class Window:
         rows = self.rows_in(data)
         flat_signals, flat_baselines = (
             np.ptp(records[..., : self.samples], axis=2)[:, rows] == 0
-            for records in (data.signals, data.baselines)
+            for records in (data.signals, data.required_baselines())
         )
         flat, notes = flat_signals | flat_baselines, [""] * len(data)
         for record in np.flatnonzero(flat.any(1)):

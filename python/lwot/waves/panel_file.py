@@ -10,7 +10,7 @@ import tomlkit
 from pydantic import ValidationError
 
 from ..errors import InputError
-from ..files import FilePath, atomic, reading
+from ..files import FilePath, atomic, decoded, reading
 from .panel import Panel, Table
 
 FLEET = Path(__file__).with_name("fleet")
@@ -42,8 +42,7 @@ def load_panel(path: FilePath) -> Panel:
     with reading(path, "a panel file in TOML"):
         if path.stat().st_size > MOST_BYTES:
             raise InputError(f"it is over {MOST_BYTES >> 20} MB, too large for a panel file")
-        # Only comments and layups leave ASCII, and a layup names what it cannot read.
-        return make_panel(tomlkit.parse(path.read_text("utf-8-sig", "replace")).unwrap())
+        return make_panel(tomlkit.parse(decoded(path.read_bytes())).unwrap())
 
 
 def make_panel(tables: Mapping[str, Any]) -> Panel:

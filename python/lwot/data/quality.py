@@ -1,0 +1,97 @@
+"""Signs that a channel is not a sound record of a wave."""
+
+from enum import IntEnum
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import InputError
+from .units import show_hertz
+
+_BANDS = np.array([0.4, 0.7, 1.3, 1.6])  # over its centre: a burst's band, and its neighbours
+_CYCLES_TO_JUDGE, _SAMPLES_TO_JUDGE = 100, 2**16
+
+
+class Fault(IntEnum):
+    NONE = 0
+    DEAD = 1
+    CLIPPED = 2
+    DRIVE = 3
+
+    @property
+    def words(self) -> str:
+        return ("sound", "dead", "clipped", "like the drive, not a sensor")[self]
+
+
+def faults_of(signals: NDArray) -> NDArray[np.int8]:
+    """DEAD, CLIPPED or NONE for each signal, along the last axis."""
+    flat = signals.reshape(-1, signals.shape[-1])
+    top, bottom = flat.max(1), flat.min(1)
+    faults = np.where(top == bottom, Fault.DEAD, Fault.NONE).astype(np.int8)
+    for row in np.flatnonzero(top > bottom):
+        for sign, rail in ((1, top[row]), (-1, bottom[row])):
+            if np.count_nonzero(flat[row] == rail) >= 4 and _is_clipped_above(sign * flat[row]):
+                faults[row] = Fault.CLIPPED
+    return faults.reshape(signals.shape[:-1])
+
+
+def _is_clipped_above(values: NDArray) -> bool:
+    """A finely sampled crest is flat too, but it has as many samples just below its top."""
+    top, span = values.max(), np.ptp(values)
+    at_top = values == top
+    below = values[~at_top]
+    near = np.count_nonzero(below >= min(top - 0.02 * span, below.max()))
+    return bool(
+        top - np.median(values) > 0.2 * span and (at_top[1:] & at_top[:-1]).any() and at_top.sum() > 3 * near
+    )
+
+
+def looks_like_drive(values: NDArray) -> bool:
+    """One burst that starts at the trigger, and then only noise."""
+    values = values[:_SAMPLES_TO_JUDGE]
+    if min(values.argmax(), values.argmin()) > len(values) / 3:
+        return False
+    tail = values[-len(values) // 4 :]
+    power = np.square(values - tail.mean())
+    floor = power[-len(tail) :].mean()
+    if floor > 1e-3 * power.max():
+        return False
+    energy = np.cumsum(power - floor, dtype=np.float64)
+    begins, ends = (int(np.argmax(energy >= share * energy[-1])) for share in (0.001, 0.998))
+    return begins < 0.3 * (ends - begins) and ends < len(values) / 2
+
+
+def power_spectrum(signals: list[NDArray], rate: float) -> tuple[NDArray, NDArray]:
+    """The frequencies, and the signals' summed power, in which each counts the same."""
+    from scipy import fft
+
+    size = fft.next_fast_len(max(map(len, signals)), real=True)
+    powers = (np.square(np.abs(fft.rfft(values - values.mean(), size))) for values in signals)
+    return fft.rfftfreq(size, 1 / rate), sum(power / (power.sum() or 1) for power in powers)  # type: ignore[return-value]
+
+
+def strongest_band(frequencies: NDArray, power: NDArray) -> tuple[float, float]:
+    """The centre of the band of ±30% that stands out most from its neighbours, and its share of the power."""
+    total = np.concatenate([[0], np.cumsum(power, dtype=np.float64)])
+    centres = np.geomspace(min(3 * frequencies[1], frequencies[-1]), frequencies[-1], 300)
+    low, start, end, high = np.searchsorted(frequencies, np.outer(_BANDS, centres))
+    best = np.argmax(2 * (total[end] - total[start]) - (total[high] - total[low]))
+    band = slice(start[best], end[best])
+    share = power[band].sum()
+    return (float(frequencies[band] @ power[band] / share), float(share / total[-1])) if share else (0.0, 0.0)
+
+
+def check_burst(signals: list[NDArray], rate: float, frequency: float) -> None:
+    """Refuses signals whose burst is clearly at another frequency, as when their stored rate is wrong."""
+    opening = int(_CYCLES_TO_JUDGE * rate / frequency) + 2
+    for looked_at in ([signals[0][:opening]], signals):  # the first is quick, and nearly always enough
+        frequencies, power = power_spectrum(looked_at, rate)
+        low, start, end, high = np.searchsorted(frequencies, frequency * _BANDS)
+        if 1.5 * (stated := power[start:end].sum()) > power[low:high].sum() and stated > 1e-4 * power.sum():
+            return
+    found, share = strongest_band(frequencies, power)
+    if share > 0.6 and not 0.7 < found / frequency < 1.4:
+        raise InputError(
+            f"at a sampling rate of {show_hertz(rate)}, the stated {show_hertz(frequency)} burst shows up at "
+            f"{show_hertz(found, 2)}: one of the two is wrong"
+        )
