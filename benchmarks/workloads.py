@@ -12,7 +12,7 @@ import lwot_ext
 from lwot.nn import ICNN, Extractor, stack, unstack
 from lwot.shm.batches import Batches, Examples
 from lwot.shm.methods import algorithm_2 as lwot_algorithm_2
-from lwot.shm.network import Network
+from lwot.shm.paper.network import Network
 from lwot_ext.invert import reference as invert_reference
 
 from .peers import in_torch, maths

@@ -1,7 +1,10 @@
+import dataclasses
+
 import numpy as np
 import torch
 
 import lwot
+import lwot.shm.recipes
 import lwot_ext
 
 
@@ -83,7 +86,7 @@ def toy_panel(records=30, seed=0, delay=0.0, samples=80, **fields):
 
 
 def changed(data, **fields):
-    return lwot.Dataset(**vars(data) | fields)
+    return data.changed(**fields)
 
 
 class GaussianPair:
@@ -204,3 +207,11 @@ def composite_manifest(shared, path, healthy=lambda celsius, repeat: True, as_re
             lines.append(f"{file},1,{name},1,2,{known},{celsius},{trigger},50 MHz,80 kHz")
     path.write_text("\n".join(lines))
     return path
+
+
+QUICK = dataclasses.replace(lwot.shm.recipes.WAVES, steps=150, twin_cases=4000)
+
+
+def miss(predictions, data):
+    """The mean, in mm."""
+    return 1e3 * np.linalg.norm(predictions.estimates[:, :2] - data.labels[:, :2], axis=1).mean()

@@ -10,9 +10,11 @@ if TYPE_CHECKING:
     from .shm.calibration import calibrate
     from .shm.evaluation import evaluate
     from .shm.indexes import cc, nre, structural_index
+    from .shm.job import Job
     from .shm.model import Model, load_model
     from .shm.recipes import Recipe
-    from .shm.training import Job, train, train_many
+    from .shm.training import train, train_many
+    from .shm.tuning import tune
 
 __all__ = [
     "Dataset",
@@ -33,6 +35,7 @@ __all__ = [
     "structural_index",
     "train",
     "train_many",
+    "tune",
     "waves",
 ]
 
@@ -43,9 +46,11 @@ _HOMES = {
     "shm.calibration": ("calibrate",),
     "shm.evaluation": ("evaluate",),
     "shm.indexes": ("cc", "nre", "structural_index"),
+    "shm.job": ("Job",),
     "shm.model": ("Model", "load_model"),
     "shm.recipes": ("Recipe",),
-    "shm.training": ("Job", "train", "train_many"),
+    "shm.tuning": ("tune",),
+    "shm.training": ("train", "train_many"),
 }
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import lwot
-from lwot.cli.commands import METHOD_NAMES
+from lwot.cli.options import METHOD_NAMES
 from lwot.shm.methods import METHODS
 from tests.helpers import toy_panel
 
@@ -30,18 +30,20 @@ def test_help_does_not_import_torch_or_numpy():
 
 
 def test_help_lists_every_method():
-    assert METHOD_NAMES.replace(" or", ",").split(", ") == list(METHODS)
+    assert METHOD_NAMES.replace(" or", ",").split(", ") == ["auto", *METHODS]
 
 
 def test_info_and_index(run):
     assert "instruction set" in run("info")
     expected = lwot.structural_index(lwot.load("a.h5"), lwot.load("[b].npz"))
-    assert json.loads(run("index a.h5 [b].npz --json")) == {"structural_index": expected}
+    assert json.loads(run("index a.h5 [b].npz --json"))["structural_index"] == expected
+    assert "Transfer is needed" in run("index a.h5 [b].npz")
+    assert "No transfer is needed" in run("index a.h5 a.h5")
 
 
 @pytest.mark.parametrize(("data", "method"), [("a.h5 [b].npz", "transport"), ("[b].npz", "target-only")])
 def test_train_then_predict(run, data, method):
-    assert method in run(f"train {data} -o model --steps 3 --seed 4")
+    assert method in run(f"train {data} -o model --recipe paper --steps 3 --seed 4")
     run("predict model [b].npz -o out.csv")
     header, *rows = csv.reader(Path("out.csv").read_text().splitlines())
     assert header == ["record", "time", "note", "'=1+1", NAMES[1]]
@@ -51,20 +53,22 @@ def test_train_then_predict(run, data, method):
 
 
 def test_evaluate(run):
-    summary = json.loads(run("evaluate a.h5 [b].npz --seeds 2 --steps 2 --json"))["targets"]["[b]"]
+    summary = json.loads(run("evaluate a.h5 [b].npz --recipe paper --seeds 2 --steps 2 --json"))["targets"][
+        "[b]"
+    ]
     assert list(summary["methods"]) == list(METHODS)
     mse = summary["methods"]["transport"]["target_mse"]
     assert mse["std"] == pytest.approx(abs(np.subtract(*mse["values"])) / 2**0.5)
     assert len(list(Path("lwot-evaluation").glob("*.png"))) == 3
 
-    tables = run("evaluate a.h5 [b].npz --seeds 2 --steps 2 --method transport")
+    tables = run("evaluate a.h5 [b].npz --recipe paper --seeds 2 --steps 2 --method transport")
     assert "a -> [b]" in tables
-    assert f"{mse['mean']:.3f} ± {mse['std']:.3f}" in tables
+    assert f"{mse['mean']:.4f} ± {mse['std']:.4f}" in tables
 
 
 def test_demo(run):
-    assert "Structural Index" in run("demo --steps 2")
-    run("predict lwot-demo/model.safetensors lwot-demo/C2-test.h5 -o again.csv")
+    assert "First in record month 6" in run("demo --steps 20")
+    run("predict lwot-demo/model.safetensors lwot-demo/C2-year.h5 -o again.csv")
     assert Path("again.csv").read_text() == Path("lwot-demo/predictions.csv").read_text()
 
 
@@ -76,7 +80,10 @@ def test_demo(run):
         ("train a.h5 -o absent/model", "there is no folder absent"),
         ("train a.h5 -o .", "a folder"),
         ("train a.h5 a.h5 a.h5 -o model", "got 3 data sets"),
-        ("train a.h5 -o model --recipe best", "choose from paper"),
+        ("train a.h5 -o model --recipe best", "choose from waves, paper"),
+        ("train a.h5 -o model", "at least 14 cycles"),
+        ("train a.h5 -o model --recipe paper --twin C0", "takes no twin"),
+        ("train a.h5 -o model --false-alarms 5", "rate of false alarms"),
         ("train a.h5 -o model --device gpu", "this machine has cpu"),
         ("train a.h5 -o model --steps 0", "steps to be at least 1"),
         ("predict a.h5 a.h5 -o out.csv", "a.h5: cannot be read as an lwot model"),

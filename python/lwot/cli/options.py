@@ -1,13 +1,19 @@
 """The program, and the arguments that its commands share."""
 
+import dataclasses
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
+from ..files import check_writable
+
+if TYPE_CHECKING:
+    from ..shm.recipes import Recipe
+
 app = typer.Typer(
-    help="Carry a Lamb-wave damage model from one structure to another, by optimal transport.",
+    help="Find damage with Lamb waves, and carry what was learnt on one structure, or its twin, to another.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
@@ -24,6 +30,47 @@ Seed = Annotated[int, Option(metavar="N")]
 PanelFile = Annotated[
     Path, Argument(metavar="PANEL.toml", help="A panel file, or one of the fleet: C0 to C3.")
 ]
+
+METHOD_NAMES = "auto, source-only, target-only, mixed, fine-tuning, adapter or transport"
+
+Source = Annotated[
+    Path, Argument(metavar="SOURCE", help="The structure with many labelled records (.h5 or .npz).")
+]
+RecipeName = Annotated[
+    str, Option("--recipe", metavar="NAME", help="waves, paper, or a .json file from lwot tune.")
+]
+MethodName = Annotated[
+    str | None, Option(metavar="NAME", help=f"{METHOD_NAMES}. By default auto, which validation chooses.")
+]
+Steps = Annotated[int | None, Option(metavar="N", help="Training steps, in place of the recipe's.")]
+Twin = Annotated[
+    Path | None, Option(metavar="PANEL.toml", help="The target's panel file, to simulate and learn from.")
+]
+FalseAlarms = Annotated[float, Option(metavar="SHARE", help="Of healthy records that may be called damaged.")]
+Scheduler = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Of a Dask cluster, to spread the work over.")
+]
+
+
+def chosen_recipe(name: str, steps: int | None) -> "Recipe":
+    from ..shm.recipes import find_recipe
+
+    recipe = find_recipe(name)
+    return recipe if steps is None else dataclasses.replace(recipe, steps=steps)
+
+
+def make_folder(folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    check_writable(folder / "figure.png")
+
+
+def short_names(paths: list[Path]) -> dict[str, Path]:
+    """Their stems, numbered if any are alike. A file that is given twice counts once."""
+    paths = list({path.resolve(): path for path in paths}.values())
+    are_distinct = len({path.stem.casefold() for path in paths}) == len(paths)
+    return {
+        path.stem if are_distinct else f"{number}-{path.stem}": path for number, path in enumerate(paths, 1)
+    }
 
 
 def printable(line: str) -> str:

@@ -10,7 +10,7 @@ import lwot
 
 from ..errors import InputError
 from ..files import check_writable
-from .options import AsJson, DeviceName, NewData, PanelFile, Picture, Seed, app
+from .options import AsJson, DeviceName, NewData, PanelFile, Picture, Scheduler, Seed, app
 
 
 @app.command()
@@ -27,6 +27,7 @@ def simulate(
     ] = False,
     seed: Seed = 0,
     device: DeviceName = "cpu",
+    scheduler: Scheduler = None,
 ) -> None:
     """Simulate a panel's records. After an interruption, the same command goes on."""
     from ..parts import discard_parts
@@ -43,6 +44,7 @@ def simulate(
             seed=seed,
             device=device,
             checkpoint=parts,
+            scheduler=scheduler,
             progress=progress,
         )
     lwot.data.save(data, output)

@@ -2,17 +2,18 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import TYPE_CHECKING
 
+import rich.table
+from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn, TimeRemainingColumn
-from rich.table import Table
+from rich.text import Text
 
 from .options import printable
 
 if TYPE_CHECKING:
-    from ..shm.evaluation import Transfer
+    from ..report.page import Table
 
 
 @contextmanager
@@ -27,16 +28,17 @@ def progress_bar(title: str) -> Iterator[Callable[[float], None]]:
 
 
 def say(*lines: str) -> None:
-    print(*map(printable, lines), sep="\n")
+    print(*map(printable, lines), sep="\n", flush=True)
 
 
-def print_table(table: Table) -> None:
-    Console(highlight=False).print(table)
-
-
-def print_tables(source: str, transfers: dict[str, "Transfer"], folder: Path) -> None:
-    from ..report.tables import evaluation_tables
-
-    for table in evaluation_tables(source, transfers):
-        print_table(table)
-    print(f"The figures are in {folder}")
+def print_table(table: "Table") -> None:
+    shown = rich.table.Table(
+        title=table.caption, title_justify="left", box=box.SIMPLE_HEAD, min_width=len(table.caption)
+    )
+    for title in table.header:
+        shown.add_column(
+            Text(printable(title)), justify="right" if shown.columns else "left", overflow="fold"
+        )
+    for row in table.rows:
+        shown.add_row(*(Text(printable(str(cell))) for cell in row))
+    Console(highlight=False).print(shown)

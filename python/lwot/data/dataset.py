@@ -1,6 +1,8 @@
 """A structure's records, checked once so that the rest of lwot can trust them."""
 
+import hashlib
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -138,6 +140,20 @@ class Dataset:
     def labelled(self) -> NDArray[np.intp]:
         """The numbers of the records that have labels."""
         return np.arange(0) if self.labels is None else np.flatnonzero(~np.isnan(self.labels[:, 0]))
+
+    def checksum(self) -> str:
+        digest = hashlib.sha256()
+        for name, value in vars(self).items():
+            digest.update(name.encode())
+            digest.update(
+                np.ascontiguousarray(value).view(np.uint8).data
+                if isinstance(value, np.ndarray)
+                else repr(value).encode()
+            )
+        return digest.hexdigest()
+
+    def changed(self, **fields: Any) -> "Dataset":
+        return Dataset(**vars(self) | fields)
 
     def record_names(self) -> NDArray[np.str_]:
         """By default their numbers, from 0."""

@@ -1,5 +1,6 @@
 """The one training loop, and the optimiser of the losses that alternate in it."""
 
+import math
 from collections.abc import Callable, Iterable
 
 import torch
@@ -11,6 +12,7 @@ from ..errors import DivergenceError
 from ..parts import Progress
 
 _CHECK_EVERY = 20  # a check makes the host wait for a GPU
+_WARM_UP = 0.1
 
 
 def run_training(
@@ -44,12 +46,22 @@ def check_finite(tensors: Iterable[Tensor], when: str) -> None:
 
 
 class Adam:
-    """Adam over a stack's parameters, which it moves into one buffer for a single fused step."""
+    """Adam over a stack's parameters, which it moves into one buffer for a single fused step.
+
+    With `steps`, the rate warms up and then falls to zero over that many. `decay` is AdamW's.
+    """
 
     def __init__(
-        self, parameters: Iterable[nn.Parameter], rate: float, convex_start: int | None = None
+        self,
+        parameters: Iterable[nn.Parameter],
+        rate: float,
+        convex_start: int | None = None,
+        *,
+        steps: int = 0,
+        decay: float = 0.0,
     ) -> None:
         self.parameters, self._convex_start = list(parameters), convex_start
+        self._rate, self._steps, self._decay, self._taken = rate, steps, decay, 0
         weights = torch.cat([parameter.detach().flatten(1) for parameter in self.parameters], 1)
         pieces = weights.split([parameter[0].numel() for parameter in self.parameters], 1)
         for parameter, piece in zip(self.parameters, pieces, strict=True):
@@ -61,6 +73,13 @@ class Adam:
 
     def step(self, gradients: Iterable[Tensor]) -> None:
         gradient = torch.cat([piece.flatten(1) for piece in gradients], 1)
+        rate, self._taken = self._rate, self._taken + 1
+        if self._steps:
+            done = self._taken / (self._steps + 1)
+            rate *= min(1, done / _WARM_UP) * math.cos(math.pi / 2 * done) ** 2
+            self._rates.fill_(rate)
+        if self._decay:
+            self._state.weights.mul_(1 - rate * self._decay)
         lwot_ext.adam_step_(self._state, gradient, self._rates, convex_start=self._convex_start)
 
 

@@ -12,7 +12,7 @@ from ..errors import DivergenceError, InputError
 from ..files import FilePath
 from ..nn import ICNN
 from ..nn.devices import Device, usable_device
-from ..nn.storage import load_module, save_module
+from ..nn.storage import load_tensors, save_tensors, weights_of, with_weights
 from ..parts import Progress
 from .dual import invert, semi_dual
 from .frames import Frame, fit_frames
@@ -101,12 +101,15 @@ class NeuralTransport(nn.Module):
         return max(0.0, float(x.square().sum(1).mean() + y.square().sum(1).mean() - 2 * most_overlap + shift))
 
     def save(self, path: FilePath) -> None:
-        save_module(self, {"dim": self.dim, "hidden": self.hidden, "seed": self.seed}, path, KIND, VERSION)
+        save_tensors(
+            weights_of(self), {"dim": self.dim, "hidden": self.hidden, "seed": self.seed}, path, KIND, VERSION
+        )
 
     @classmethod
     def load(cls: type[Self], path: FilePath) -> Self:
-        loaded = load_module(lambda settings: cls(**settings), path, KIND, VERSION)
-        return loaded.requires_grad_(False)
+        return load_tensors(
+            lambda settings, tensors: with_weights(lambda: cls(**settings), tensors), path, KIND, VERSION
+        )
 
     def _start(self) -> tuple[ICNN, ICNN, torch.Generator]:
         generator = torch.Generator().manual_seed(self.seed)

@@ -33,13 +33,17 @@ def draw_layout(axes: Axes, data: Dataset) -> None:
         if (positions := data.positions()) is not None:
             axes.plot(*1e3 * positions.T, ".", color=PALETTE[1], label="labelled damage")
             axes.legend(fontsize=8)
-    axes.add_collection(LineCollection(list(places[data.paths]), color="0.75", linewidth=0.7, zorder=0))
-    for number in np.unique(data.paths)[:256]:
-        circle = {"boxstyle": "circle", "facecolor": "white"}
-        axes.annotate(str(number + 1), places[number], ha="center", va="center", bbox=circle)
-    axes.update_datalim(places)
+    draw_transducers(axes, places, data.paths)
     axes.margins(0.1)
     axes.set_aspect("equal", "datalim")
+
+
+def draw_transducers(axes: Axes, places: np.ndarray, paths: np.ndarray) -> None:
+    axes.add_collection(LineCollection(list(places[paths]), color="0.75", linewidth=0.7, zorder=1))
+    for number in np.unique(paths)[:256]:
+        circle = {"boxstyle": "circle", "facecolor": "white"}
+        axes.annotate(str(number + 1), places[number], ha="center", va="center", bbox=circle, zorder=2)
+    axes.update_datalim(places)
 
 
 def draw_signals(axes: Axes, record: Dataset) -> None:

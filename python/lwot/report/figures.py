@@ -1,5 +1,8 @@
 """The style of every figure, and its way to a file."""
 
+import base64
+import io
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -22,5 +25,16 @@ def check_picture(path: Path, *inputs: FilePath) -> None:
 
 
 def save_figure(path: Path, draw: Callable[..., Figure], *arguments: Any) -> None:
-    with matplotlib.rc_context(_STYLE), atomic(path) as temporary:
-        draw(*arguments).savefig(temporary, format=path.suffix[1:].lower(), dpi=110)
+    with atomic(path) as temporary:
+        temporary.write_bytes(_drawn(path.suffix[1:].lower(), 110, draw, *arguments))
+
+
+def figure_uri(draw: Callable[..., Figure], *arguments: Any) -> str:
+    return "data:image/png;base64," + base64.b64encode(_drawn("png", 130, draw, *arguments)).decode()
+
+
+def _drawn(kind: str, dpi: int, draw: Callable[..., Figure], *arguments: Any) -> bytes:
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings(), io.BytesIO() as stream:
+        warnings.filterwarnings("ignore", "Glyph")  # a record's name may be in any script
+        draw(*arguments).savefig(stream, format=kind, dpi=dpi)
+        return stream.getvalue()

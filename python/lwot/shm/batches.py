@@ -8,8 +8,8 @@ from torch import Tensor
 
 
 class Examples(NamedTuple):
-    inputs: Tensor  # (records, 1, length)
-    labels: Tensor  # (records, labels), in [0, 1]
+    inputs: Tensor  # (records, ...)
+    labels: Tensor  # (records, labels), in [0, 1]; NaN where unknown
 
 
 class Batches:
@@ -24,10 +24,11 @@ class Batches:
     ) -> None:
         """examples[model][part] gives sizes[part] records of each batch."""
         self.sizes, self.generators = list(sizes), generators
-        every = [part for parts in examples for part in parts]
+        every = list({id(part): part for parts in examples for part in parts}.values())
         self._table = Examples(*(torch.cat(column).to(device) for column in zip(*every, strict=True)))
-        rows = iter(torch.arange(len(self._table.labels)).split([len(part.labels) for part in every]))
-        self._rows = [[next(rows) for _ in parts] for parts in examples]
+        rows = torch.arange(len(self._table.labels)).split([len(part.labels) for part in every])
+        rows_of = dict(zip(map(id, every), rows, strict=True))
+        self._rows = [[rows_of[id(part)] for part in parts] for parts in examples]
         self._keys = torch.stack([torch.randint(2**55, (), generator=g) for g in generators]).to(device)
         whole = all(len(own) == size for parts in self._rows for own, size in zip(parts, sizes, strict=True))
         self._only_batch = self._gather([torch.cat(parts) for parts in self._rows]) if whole else None
@@ -49,8 +50,8 @@ class Batches:
         return self._keys
 
     def split(self, tensor: Tensor) -> Sequence[Tensor]:
-        """The parts of anything that has a row for each record of a batch."""
-        return tensor.split(self.sizes, 1)
+        """The parts of anything that has as many rows for each record of a batch."""
+        return tensor.split([size * tensor.shape[1] // sum(self.sizes) for size in self.sizes], 1)
 
     def _gather(self, rows: list[Tensor]) -> Examples:
         index = torch.stack(rows).to(self._keys.device)

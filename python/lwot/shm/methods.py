@@ -9,39 +9,40 @@ from torch import Tensor
 import lwot_ext
 
 from ..nn import ICNN, Adam, minimise, stack
-from ..ot import w2_loss
+from ..ot import NeuralTransport, w2_loss
 from .batches import Batches
-from .network import Network
+from .network import Adaptable
 from .recipes import Recipe
 
 Step = Callable[[int], Tensor]  # takes one step, and returns each model's loss
+FitMap = Callable[
+    [Tensor, Tensor, Recipe, int], NeuralTransport
+]  # from the target's features to the source's
 
 
-def mse(predicted: Tensor, labels: Tensor) -> Tensor:
-    return (predicted - labels).square().mean((-2, -1))
-
-
-def labelled_loss(net: Network, zs: Tensor, image: Tensor, ys: Tensor, yt: Tensor, recipe: Recipe) -> Tensor:
+def labelled_loss(
+    net: Adaptable, zs: Tensor, image: Tensor, ys: Tensor, yt: Tensor, recipe: Recipe
+) -> Tensor:
     """The first two terms of Eq. 10. `image` is the target's features after the map."""
-    return recipe.source_weight * mse(net.g(zs), ys) + recipe.target_weight * mse(net.g(image), yt)
+    return recipe.source_weight * net.loss(zs, ys) + recipe.target_weight * net.loss(image, yt)
 
 
-def algorithm_2(net: Network, batches: Batches, recipe: Recipe) -> Step:
+def algorithm_2(net: Adaptable, batches: Batches, recipe: Recipe) -> Step:
     """Deep transfer learning with Kantorovich potentials. The numbers are the paper's lines."""
     assert net.psi
-    psi, theta = net.psi.requires_grad_(False), Adam(net.theta(), recipe.rate)  # 1, 2
+    psi, theta = net.psi.requires_grad_(False), net.optimiser(recipe)  # 1, 2
     phi, algorithm_1 = opponent_of(psi, batches, recipe)
 
     def step(_: int) -> Tensor:  # 3
         x, y = batches.sample()  # 4
-        (zs, zt), (ys, yt) = batches.split(net.f(x, batches.fresh_keys())), batches.split(y)
+        (zs, zt), (ys, yt) = batches.split(net.f(x, batches.fresh_keys(), y)), batches.split(y)
         image = psi.gradient(zt)
         w2 = w2_loss(psi, phi, zt, zs, image=image) / 2
         loss = minimise(
             labelled_loss(net, zs, image, ys, yt, recipe) + recipe.transport_weight * w2, theta
         )  # 5
         with torch.no_grad():
-            zs, zt = batches.split(net.f(x, batches.fresh_keys()))  # 6, 7
+            zs, zt = batches.split(net.f(x, batches.fresh_keys(), y))  # 6, 7
         algorithm_1(zt, zs)  # 8
         return loss
 
@@ -74,33 +75,40 @@ def opponent_of(psi: ICNN, batches: Batches, recipe: Recipe) -> tuple[ICNN, Call
     return phi, algorithm_1
 
 
-def adapter_on_labels(net: Network, batches: Batches, recipe: Recipe) -> Step:
+def transport_alone(zt: Tensor, zs: Tensor, recipe: Recipe, seed: int) -> NeuralTransport:
+    """On a trained network, this does far better than Algorithm 2, whose map sees only a small batch at a
+    time."""
+    transport = NeuralTransport(zt.shape[1], recipe.hidden, seed)
+    return transport.fit(zt, zs, steps=recipe.transport_iterations, start="identity")
+
+
+def adapter_on_labels(net: Adaptable, batches: Batches, recipe: Recipe) -> Step:
     """Algorithm 2's network with no transport: psi learns from the target's labels."""
     assert net.psi
     psi = net.psi
-    optimisers = Adam(net.theta(), recipe.rate), Adam(psi.parameters(), recipe.map_rate, psi.convex_start)
+    optimisers = net.optimiser(recipe), Adam(psi.parameters(), recipe.map_rate, psi.convex_start)
 
     def step(_: int) -> Tensor:
         x, y = batches.sample()
-        (zs, zt), (ys, yt) = batches.split(net.f(x, batches.fresh_keys())), batches.split(y)
+        (zs, zt), (ys, yt) = batches.split(net.f(x, batches.fresh_keys(), y)), batches.split(y)
         return minimise(labelled_loss(net, zs, psi.gradient(zt), ys, yt, recipe), *optimisers)
 
     return step
 
 
-def supervised(net: Network, batches: Batches, recipe: Recipe) -> Step:
+def supervised(net: Adaptable, batches: Batches, recipe: Recipe) -> Step:
     """Plain regression, in which every record of a batch counts the same."""
-    optimiser = Adam([parameter for parameter in net.theta() if parameter.requires_grad], recipe.rate)
+    optimiser = net.optimiser(recipe)
 
     def step(_: int) -> Tensor:
         x, y = batches.sample()
-        return minimise(mse(net.g(net.f(x, batches.fresh_keys())), y), optimiser)
+        return minimise(net.loss(net.f(x, batches.fresh_keys(), y), y), optimiser)
 
     return step
 
 
-def dense_layers_only(net: Network, batches: Batches, recipe: Recipe) -> Step:
-    net.extractor.requires_grad_(False)
+def dense_layers_only(net: Adaptable, batches: Batches, recipe: Recipe) -> Step:
+    net.freeze_extractor()
     return supervised(net, batches, recipe)
 
 
@@ -108,8 +116,12 @@ def dense_layers_only(net: Network, batches: Batches, recipe: Recipe) -> Step:
 class Method:
     title: str
     domains: tuple[str, ...]  # whose labelled records make up a batch
-    prepare: Callable[[Network, Batches, Recipe], Step]
+    prepare: Callable[[Adaptable, Batches, Recipe], Step]
     adapted: bool = False  # target records pass through the gradient of psi
+    uses_unlabelled: bool = False  # the target's unlabelled records too, where the recipe can
+    frozen: FitMap | None = (
+        None  # what the default recipe runs in its place, on features that no longer change
+    )
     starts_from: str | None = None  # the method whose trained network it takes over
 
     @property
@@ -123,5 +135,17 @@ METHODS = {
     "mixed": Method("Mixed data", ("source", "target"), supervised),
     "fine-tuning": Method("Fine-tuning", ("target",), dense_layers_only, starts_from="source-only"),
     "adapter": Method("Adapter, labels alone", ("source", "target"), adapter_on_labels, adapted=True),
-    "transport": Method("Transport", ("source", "target"), algorithm_2, adapted=True),
+    "transport": Method(
+        "Transport",
+        ("source", "target"),
+        algorithm_2,
+        adapted=True,
+        uses_unlabelled=True,
+        frozen=transport_alone,
+    ),
 }
+AUTO = "auto"  # whichever does best in cross-validation
+
+
+def title_of(method: str) -> str:
+    return "Chosen by validation" if method == AUTO else METHODS[method].title

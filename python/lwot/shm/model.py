@@ -1,38 +1,48 @@
-"""A trained model: its network, its preprocessing, its predictions and its file."""
+"""What every trained model does: predict, and go to and from a file."""
 
 import dataclasses
+import itertools
+import tempfile
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import DTypeLike, NDArray
-from torch import nn
 
-from ..data import Dataset
+from ..data import DataFile, Dataset
 from ..errors import InputError
 from ..files import FilePath
 from ..nn.devices import Device, usable_device
-from ..nn.storage import load_module, save_module
+from ..nn.storage import load_tensors, save_tensors
 from ..parts import Progress
 from .labels import LabelScale
-from .methods import METHODS
-from .network import Network
 from .recipes import Recipe
-from .window import Window
 
-KIND, VERSION = "lwot model", 1
-
-_BATCH_SAMPLES = 2**20
+KIND, VERSION = "lwot model", 2
 
 
 @dataclass(frozen=True)
 class Predictions:
-    """A row for each record. It converts to its `labels` array, and `predictions["x"]` is one column."""
+    """A row for each record. It converts to its `labels` array, and `predictions["x"]` is one column.
 
-    labels: NDArray[np.float64]  # in their own units; NaN where the record cannot be judged
+    Labels are in the units of a Dataset's. The paper's recipe leaves what follows `estimates` as None.
+    """
+
+    labels: NDArray[np.float64]  # NaN unless the record is damaged
     label_names: tuple[str, ...]
-    notes: list[str]  # why not, or empty
+    notes: list[str]  # why a record was not judged, or what to know of its verdict
+    estimates: NDArray[np.float64]  # the labels that any damage would have, whatever the verdict
+    damaged: list[bool | None] | None = None  # None where it cannot be judged
+    scores: NDArray[np.float64] | None = None
+    thresholds: NDArray[np.float64] | None = None
+    low: NDArray[np.float64] | None = None  # the ends of each estimate's 90% interval
+    high: NDArray[np.float64] | None = None
+    maps: NDArray[np.float32] | None = (
+        None  # (records, y, x): the probability of each cell of the labels' range
+    )
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -43,76 +53,116 @@ class Predictions:
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray:
         return np.array(self.labels, dtype)
 
+    def take(self, rows: NDArray) -> "Predictions":
+        columns: dict[str, Any] = {
+            name: [values[row] for row in rows] if isinstance(values, list) else values[rows]
+            for name, values in self._columns().items()
+        }
+        return dataclasses.replace(self, **columns)
 
-@dataclass(frozen=True)
-class Setup:
-    """All that a model needs beside its weights, and how it was made."""
+    @staticmethod
+    def joined(parts: list["Predictions"]) -> "Predictions":
+        columns: dict[str, Any] = {}
+        for name, first in parts[0]._columns().items():
+            pieces = [getattr(part, name) for part in parts]
+            columns[name] = (
+                list(itertools.chain(*pieces)) if isinstance(first, list) else np.concatenate(pieces)
+            )
+        return dataclasses.replace(parts[0], **columns)
+
+    def _columns(self) -> dict[str, Any]:
+        return {name: values for name, values in vars(self).items() if isinstance(values, list | np.ndarray)}
+
+
+class Model:
+    """What `lwot.train` returns."""
 
     recipe: Recipe
     method: str
-    seed: int
-    window: Window
-    frequency: float | None  # of the target's burst
     scale: LabelScale
 
-    def network(self, generator: torch.Generator | None = None) -> Network:
-        length, adapted = self.recipe.input_length(self.window), METHODS[self.method].adapted
-        return Network(self.recipe, length, len(self.scale.names), adapted, generator)
-
-
-class Model(nn.Module):
-    """What `lwot.train` returns."""
-
-    def __init__(self, setup: Setup, network: Network, losses: torch.Tensor) -> None:
-        super().__init__()
-        self.setup, self.network = setup, network.requires_grad_(False).eval()
-        self.losses = nn.Buffer(losses)  # at each step of training
-
-    @torch.inference_mode()
     def predict(
-        self, data: Dataset, *, on_source: bool = False, progress: Progress | None = None
+        self,
+        data: Dataset | DataFile,
+        *,
+        on_source: bool = False,
+        maps: bool = False,
+        progress: Progress | None = None,
     ) -> Predictions:
-        """The labels of the target structure's records, or with `on_source` of the source's."""
-        setup, device = self.setup, self.losses.device
-        if (
-            not on_source
-            and setup.frequency
-            and data.frequency
-            and abs(data.frequency / setup.frequency - 1) > 0.01
-        ):
-            raise InputError(
-                f"the model knows a burst of {setup.frequency:g} Hz, and the data's is {data.frequency:g} Hz"
-            )
-        batch = max(1, _BATCH_SAMPLES // setup.recipe.input_length(setup.window))
-        scaled = np.empty((len(data), len(setup.scale.names)))
-        for first in range(0, len(data), batch):
-            records = slice(first, first + batch)
-            inputs = setup.recipe.inputs(setup.window, data, records).to(device)
-            scaled[records] = self.network(inputs, on_source).float().cpu().numpy()
+        """Judges records of the target structure, or with the paper's recipe and `on_source`, of the
+        source."""
+        if not isinstance(data, Dataset | DataFile):
+            raise InputError(f"expected a Dataset, as lwot.load returns, got {type(data).__name__}")
+        spread = np.unique(np.linspace(0, len(data) - 1, 12).astype(int))
+        self.check(
+            data if len(data) == len(spread) and isinstance(data, Dataset) else data[spread], on_source
+        )
+        parts, done = [], 0
+        for batch in self._batches(data):
+            parts.append(self.predict_batch(batch, on_source, maps))
+            done += len(batch)
             if progress:
-                progress(min(1, (first + batch) / len(data)))
-        notes = setup.window.dead_paths(data)
-        scaled[[bool(note) for note in notes]] = np.nan
-        return Predictions(setup.scale.from_unit(scaled), setup.scale.names, notes)
+                progress(done / len(data))
+        return Predictions.joined(parts) if len(parts) > 1 else parts[0]
 
     def save(self, path: FilePath) -> None:
-        save_module(self, dataclasses.asdict(self.setup), path, KIND, VERSION)
+        settings, tensors = self.contents()
+        save_tensors(tensors, settings, path, KIND, VERSION)
+
+    def describe(self) -> list[str]:
+        """Lines for a person to read."""
+        return [f"It is of the {self.recipe.name} recipe, trained by the method {self.method}."]
+
+    def check(self, data: Dataset, on_source: bool) -> None:
+        """Refuses data of another structure, judging by a few of its records."""
+        raise NotImplementedError
+
+    def batch_size(self, data: Dataset) -> int:
+        raise NotImplementedError
+
+    def predict_batch(self, data: Dataset, on_source: bool, maps: bool) -> Predictions:
+        raise NotImplementedError
+
+    def contents(self) -> tuple[dict[str, Any], dict[str, torch.Tensor]]:
+        raise NotImplementedError
+
+    def _batches(self, data: Dataset | DataFile) -> Iterator[Dataset]:
+        for loaded in data.batches() if isinstance(data, DataFile) else [data]:
+            size = self.batch_size(loaded)
+            yield from (
+                [loaded]
+                if len(loaded) <= size
+                else (loaded[first : first + size] for first in range(0, len(loaded), size))
+            )
 
 
-def load_model(path: FilePath, device: Device = "cpu") -> Model:
+def load_model(path: FilePath, device: Device = "cpu") -> Any:
     """Reads what `Model.save` wrote. Nothing in the file is run."""
+    from .monitor import Monitor
+    from .paper.model import PaperModel
+
     where = usable_device(device)
-    return load_module(_unweighted_model, path, KIND, VERSION).to(where)
+    return load_tensors(
+        lambda settings, tensors: (PaperModel if "window" in settings else Monitor).rebuilt(
+            settings, tensors, where
+        ),
+        path,
+        KIND,
+        VERSION,
+    )
 
 
-def _unweighted_model(settings: dict[str, Any]) -> Model:
-    parts = {"recipe": Recipe, "window": Window, "scale": LabelScale}
-    setup = Setup(**settings | {name: kind(**_with_tuples(settings[name])) for name, kind in parts.items()})
-    return Model(setup, setup.network(), torch.empty(setup.recipe.steps))
+def array_of(models: Sequence[Model]) -> NDArray[np.bytes_]:
+    """Their files, as the result of a part."""
+    with tempfile.TemporaryDirectory() as folder:
+        paths = [Path(folder, str(number)) for number in range(len(models))]
+        for model, path in zip(models, paths, strict=True):
+            model.save(path)
+        return np.array([path.read_bytes() + b"." for path in paths])  # NumPy would drop zeros at the end
 
 
-def _with_tuples(value: Any) -> Any:
-    """JSON made lists of them."""
-    if isinstance(value, dict):
-        return {key: _with_tuples(entry) for key, entry in value.items()}
-    return tuple(map(_with_tuples, value)) if isinstance(value, list) else value
+def models_from(array: NDArray[np.bytes_], device: Device) -> Iterator[Any]:
+    with tempfile.TemporaryDirectory() as folder:
+        for content in array:
+            Path(folder, "model").write_bytes(content[:-1])
+            yield load_model(Path(folder, "model"), device)

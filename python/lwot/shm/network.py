@@ -1,41 +1,38 @@
-"""The paper's Eq. 1: g(f(x)) on the source, and g(grad psi(f(x))) on the target."""
+"""The paper's Eq. 1, which every recipe follows: g(f(x)) on the source, and g(grad psi(f(x))) on the
+target."""
 
-import torch
 from torch import Tensor, nn
 
-from ..nn import ICNN, Dense, Extractor
+from ..nn import ICNN, Adam
 from .recipes import Recipe
 
 
-class Network(nn.Module):
-    def __init__(
-        self,
-        recipe: Recipe,
-        length: int,
-        labels: int,
-        adapted: bool,
-        generator: torch.Generator | None = None,
-    ) -> None:
-        super().__init__()
-        self.extractor = Extractor(
-            1, recipe.filters, recipe.taps, recipe.pools, recipe.dropout, generator=generator
-        )
-        self.first = Dense(self.extractor.output_size(length), recipe.features, generator=generator)
-        self.second = Dense(recipe.features, recipe.features, generator=generator)
-        self.output = Dense(recipe.features, labels, generator=generator)
-        # Last, so that with one seed every method starts from the same f and g.
-        self.psi = ICNN(recipe.features, recipe.hidden, generator=generator) if adapted else None
+class Adaptable(nn.Module):
+    """What a method needs of a network. Tensors have a leading dimension over a stack of models."""
 
-    def theta(self) -> list[nn.Parameter]:
-        """The weights of f and g."""
-        return [parameter for name, parameter in self.named_parameters() if not name.startswith("psi.")]
+    psi: ICNN | None
 
-    def f(self, x: Tensor, keys: Tensor | None = None) -> Tensor:
-        return self.second(self.first(self.extractor(x, keys)).relu()).relu()
+    def f(self, x: Tensor, keys: Tensor | None = None, y: Tensor | None = None) -> Tensor:
+        """The features, in as many rows for each record. Keys and labels are given in training."""
+        raise NotImplementedError
 
     def g(self, z: Tensor) -> Tensor:
-        return self.output(z.relu()).sigmoid()
+        raise NotImplementedError
 
-    def forward(self, x: Tensor, on_source: bool = False) -> Tensor:
-        z = self.f(x)
-        return self.g(z if on_source or self.psi is None else self.psi.gradient(z))
+    def loss(self, z: Tensor, y: Tensor) -> Tensor:
+        """Of g(z) against the labels, for each model."""
+        raise NotImplementedError
+
+    def freeze_extractor(self) -> None:
+        raise NotImplementedError
+
+    def theta(self) -> list[nn.Parameter]:
+        """The weights of f and g that are being trained."""
+        return [
+            own
+            for name, own in self.named_parameters()
+            if own.requires_grad and name not in ("psi.weights", "frames")
+        ]
+
+    def optimiser(self, recipe: Recipe) -> Adam:
+        return Adam(self.theta(), recipe.rate, steps=recipe.steps * recipe.anneal, decay=recipe.decay)

@@ -1,15 +1,13 @@
 """A recipe is the features, the network and the settings that train it."""
 
+import dataclasses
+import json
 from collections.abc import Collection
 from dataclasses import dataclass
+from pathlib import Path
 
-import numpy as np
-import torch
-from torch import Tensor
-
-from ..data import Dataset
 from ..errors import InputError
-from .window import Window
+from ..files import decoded, reading
 
 
 @dataclass(frozen=True)
@@ -37,30 +35,42 @@ class Recipe:
     map_rate: float = 0.25e-4
     potential_rate: float = 0.25e-4
 
+    anneal: bool = False  # whether the rate warms up and falls
+    decay: float = 0.0  # of the weights
+    label_cost: float = 0.0  # the weight of the predicted labels among the features that are transported
+    twin_cases: int = 14_000
+
     def __post_init__(self) -> None:
-        for name in ("steps", "source_batch", "target_batch", "features"):
+        for name in ("steps", "source_batch", "target_batch", "features", "twin_cases"):
             if getattr(self, name) < 1:
                 raise InputError(f"expected {name} to be at least 1, got {getattr(self, name)}")
 
-    def input_length(self, window: Window) -> int:
-        """Zeros pad a record that is too short to pass the pools."""
-        return max(2 * len(window.paths) * window.samples, int(np.prod(self.pools)))
-
-    def inputs(self, window: Window, data: Dataset, records: slice | np.ndarray) -> Tensor:
-        """(records, 1, length): every path's healthy signal, then every path's record, scaled to [-1, 1]."""
-        signals = window.cut(data, data.signals[records])
-        baselines = data.required_baselines()
-        baselines = window.cut(data, baselines[records] if len(baselines) > 1 else baselines)
-        size = signals[0].size
-        joined = np.zeros((len(signals), self.input_length(window)), np.float32)
-        joined[:, :size] = baselines.reshape(-1, size)
-        joined[:, size : 2 * size] = signals.reshape(-1, size)
-        peak = np.maximum(joined.max(1, keepdims=True), -joined.min(1, keepdims=True))
-        joined /= np.where(peak > 0, peak, 1)
-        return torch.from_numpy(joined[:, None])
+    @property
+    def is_paper(self) -> bool:
+        return self.name != "waves"
 
 
-RECIPES = {"paper": Recipe()}
+# Its networks are in lwot.shm.location, and have no convolutions. A twin's takes more steps, of larger
+# batches.
+WAVES = Recipe(
+    "waves",
+    (),
+    (),
+    (),
+    dropout=0.0,
+    hidden=(64, 32),
+    steps=900,
+    source_batch=24,
+    target_batch=12,
+    rate=8e-3,
+    transport_iterations=300,
+    map_rate=1e-4,
+    anneal=True,
+    decay=0.1,
+    label_cost=10.0,
+)
+RECIPES = {"waves": WAVES, "paper": Recipe()}
+DEFAULT = "waves"
 
 
 def known_name(table: Collection[str], name: str, kind: str) -> str:
@@ -72,4 +82,16 @@ def known_name(table: Collection[str], name: str, kind: str) -> str:
 
 
 def find_recipe(recipe: str | Recipe) -> Recipe:
-    return recipe if isinstance(recipe, Recipe) else RECIPES[known_name(RECIPES, recipe, "recipe")]
+    """By its name, or from a file that `lwot tune` wrote."""
+    if isinstance(recipe, Recipe):
+        return recipe
+    if not recipe.lower().endswith(".json"):
+        return RECIPES[known_name(RECIPES, recipe, "recipe")]
+    with reading(recipe, "a recipe in JSON"):
+        import pydantic
+
+        given = json.loads(decoded(Path(recipe).read_bytes()))
+        base = dataclasses.asdict(RECIPES[known_name(RECIPES, given.get("name", DEFAULT), "recipe")])
+        if unknown := set(given) - set(base):
+            raise InputError(f"a recipe has no setting {', '.join(sorted(unknown))}")
+        return pydantic.TypeAdapter(Recipe).validate_python(base | given)

@@ -36,13 +36,7 @@ class Window:
             raise InputError(
                 f"expected records of at least {self.samples} samples, got {data.signals.shape[2]}"
             )
-        rows = {tuple(path): row for row, path in enumerate(data.paths.tolist())}
-        if missing := [list(path) for path in self.paths if path not in rows]:
-            raise InputError(
-                f"the paths differ: {data} lacks {len(missing)} of the {len(self.paths)} needed, "
-                f"such as {missing[0]}"
-            )
-        return [rows[path] for path in self.paths]
+        return rows_of(self.paths, data)
 
     def cut(self, data: Dataset, records: NDArray[np.float32]) -> NDArray[np.float32]:
         """The window of some of `data`'s signals or baselines."""
@@ -59,3 +53,13 @@ class Window:
         for record in np.flatnonzero(flat.any(1)):
             notes[record] = f"no signal on the path {list(self.paths[flat[record].argmax()])}"
         return notes
+
+
+def rows_of(paths: tuple[tuple[int, ...], ...], data: Dataset) -> list[int]:
+    """Where these paths lie in `data`, which must have them all."""
+    rows = {tuple(path): row for row, path in enumerate(data.paths.tolist())}
+    if missing := [list(path) for path in paths if path not in rows]:
+        raise InputError(
+            f"the paths differ: {data} lacks {len(missing)} of the {len(paths)} needed, such as {missing[0]}"
+        )
+    return [rows[path] for path in paths]

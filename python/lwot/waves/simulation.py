@@ -16,7 +16,7 @@ from ..errors import DivergenceError, InputError
 from ..files import FilePath
 from ..memory import check_memory, total_memory
 from ..nn.devices import Device
-from ..parts import Part, Progress, run_parts
+from ..parts import Part, Progress, Runner
 from .first_order import FirstOrderTwin
 from .panel import Panel
 from .panel_file import load_panel
@@ -42,11 +42,13 @@ def simulate(
     seed: int = 0,
     device: Device = "cpu",
     checkpoint: FilePath | None = None,
+    scheduler: str | None = None,
     progress: Progress | None = None,
 ) -> Dataset:
     """Simulated records: `cases` damaged ones, then `healthy` ones.
 
     The folder `checkpoint` keeps finished parts, so that the same call goes on after an interruption.
+    `scheduler` is the address of a Dask cluster's.
     """
     panel = panel if isinstance(panel, Panel) else load_panel(panel)
     cases, healthy = _counts(panel, cases, healthy, seed)
@@ -67,11 +69,10 @@ def simulate(
     plan = list(_first_order_parts(solver, specimens)) if first_order else []
     planned = {experiment for experiments, _ in plan for experiment in experiments}
     plan += _full_parts(solver, specimens, [experiment for experiment in places if experiment not in planned])
-    results = run_parts([part for _, part in plan], checkpoint, progress)
-    for (experiments, _), result in zip(plan, results, strict=True):
+    for number, result in Runner(checkpoint, scheduler).results([part for _, part in plan], progress):
         if not np.isfinite(result).all():
             raise DivergenceError("the solver's signals are not finite")
-        for experiment, record in zip(experiments, result, strict=True):
+        for experiment, record in zip(plan[number][0], result, strict=True):
             for place in places.get(experiment, ()):
                 place[:] = record
     if signal.snr_db is not None:

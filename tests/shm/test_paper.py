@@ -13,7 +13,7 @@ from lwot.nn import ICNN, stack
 from lwot.shm.batches import Batches, Examples
 from lwot.shm.evaluation import score, split
 from lwot.shm.methods import METHODS, algorithm_2
-from lwot.shm.network import Network
+from lwot.shm.paper.network import Network
 from tests.helpers import TINY, assert_near, changed, toy_panel
 
 SOURCE, TARGET = toy_panel(100), toy_panel(30, seed=1, delay=0.1)
@@ -138,7 +138,7 @@ def test_a_dead_path_is_named_and_not_judged(model):
     assert predictions.notes[3:5] == ["", "no signal on the path [0, 2]"]
     assert np.flatnonzero(np.isnan(predictions["x"])).tolist() == [4]
     with pytest.raises(lwot.InputError, match="record 4 of the target has no signal"):
-        lwot.train(SOURCE, changed(TARGET, signals=signals))
+        lwot.train(SOURCE, changed(TARGET, signals=signals), recipe="paper")
 
 
 @pytest.mark.parametrize(
@@ -169,7 +169,7 @@ def test_unsuitable_data_is_refused(model, data, message):
 )
 def test_bad_jobs_are_named(arguments, message):
     with pytest.raises(lwot.InputError, match=message):
-        lwot.train(**{"source": SOURCE, "target": TARGET} | arguments)
+        lwot.train(**{"source": SOURCE, "target": TARGET, "recipe": "paper"} | arguments)
 
 
 def test_divergence_raises():

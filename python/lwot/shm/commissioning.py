@@ -1,0 +1,262 @@
+"""The default recipe: from a target's healthy records, and any labels, source or twin, to a monitor."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from ..data import Dataset
+from ..errors import InputError
+from ..parts import Progress, share_of
+from .batches import Examples
+from .detection.detector import Detector
+from .job import Job
+from .labels import LabelScale
+from .location.locator import Design, with_noise
+from .location.scene import FACTS, Fact, Scene, padded
+from .location.validation import LEAST_CASES, Study, cases_of, most_trusted
+from .methods import AUTO, METHODS
+from .monitor import Location, Monitor
+from .provenance import Provenance, features_of
+from .recipes import find_recipe
+
+if TYPE_CHECKING:
+    from .twin import Twin
+
+# Tried in this order by the method "auto", which keeps the first unless another is clearly better.
+_FROM_TWIN = ("source-only", "mixed", "fine-tuning", "transport")
+_FROM_SOURCE = ("mixed", "fine-tuning", "transport")
+
+_CELLS, _MOST_CELLS = 720, 6000
+_CELL_CYCLES = 0.2  # a cell of the imaging's map, in wavelengths of the first arrival
+_RECORDS_AT_ONCE = 500
+
+
+def commission(jobs: Sequence[Job], device: torch.device, progress: Progress | None) -> list[Monitor]:
+    """For settled jobs that differ only in their method."""
+    methods = [job.method or AUTO for job in jobs]
+    before = 0.6 if jobs[0].twin else 0
+    work = Commissioning(jobs[0], device, share_of(progress, 0, before))
+    share = (1 - before) / len(jobs)
+    return [
+        work.monitor(method, share_of(progress, before + index * share, share))
+        for index, method in enumerate(methods)
+    ]
+
+
+class Commissioning:
+    def __init__(self, job: Job, device: torch.device, progress: Progress | None = None) -> None:
+        self.job, self.device, self.recipe = job, device, find_recipe(job.recipe)
+        self.detector, self.notes = Detector.of(job.target, job.false_alarms), list[str]()
+        self.source = job.source if job.source is not None and len(job.source.labelled()) else None
+        if job.source is not None and self.source is None:
+            raise InputError("the source has no labelled records, so it has nothing to teach")
+        self.twin: Twin | None = None
+        self.twin_fit: float | None = None
+        self.transducers = job.target.transducers
+        if job.twin is not None:
+            self._make_twin(progress)
+
+    def monitor(self, method: str, progress: Progress | None) -> Monitor:
+        candidates = self._candidates(method)
+        provenance = Provenance.of(self.job, self.notes, self.twin_fit, self.transducers)
+        if not candidates:
+            return Monitor(self.recipe, method, self.detector, None, provenance)
+        trained = {
+            (kind, name): getattr(self, kind)[0].trained(
+                name, share_of(progress, index / len(candidates), 1 / len(candidates))
+            )
+            for index, (kind, name) in enumerate(candidates)
+        }
+        kind, name = chosen = most_trusted(trained)
+        study, scene = getattr(self, kind)
+        held_out = len(trained[chosen].errors)
+        basis = f"{held_out} held-out records of the target"
+        if study.stand_ins:
+            basis = "a simulated twin only" if study.is_twin else "the source only"
+        provenance = dataclasses.replace(
+            provenance,
+            teacher="twin" if study.is_twin else "source" if "source" in METHODS[name].needs else "target",
+            validation={
+                f"{own} from the twin" if each == "_of_twin" else own: float(result.errors.mean())
+                for (each, own), result in trained.items()
+            },
+        )
+        location = Location(scene, trained[chosen].estimator, basis, bool(study.stand_ins))
+        curves = {"losses": trained[chosen].losses, **features_of(trained[chosen].estimator.network, study)}
+        return Monitor(self.recipe, name, self.detector, location, provenance, curves)
+
+    def _candidates(self, method: str) -> list[tuple[str, str]]:
+        """Which study, and which method in it."""
+        cases, kind = self._cases, "_of_twin" if self.twin else "_of_records"
+        if method == AUTO:
+            if cases < LEAST_CASES:
+                if cases and not (self.twin or self.source):
+                    self.notes.append(
+                        f"It does not locate: it needs {LEAST_CASES} damage cases or more, or a twin."
+                    )
+                return [(kind, "mixed" if cases else "source-only")] if self.twin or self.source else []
+            if not self.twin:
+                return [(kind, name) for name in (_FROM_SOURCE if self.source else ("target-only",))]
+            return [(kind, name) for name in _FROM_TWIN] + [("_of_records", "mixed")] * bool(
+                self.source and self._can_image
+            )
+        needs = METHODS[method].needs
+        if "source" in needs and not (self.twin or self.source):
+            raise InputError(f"the method {method} needs a source data set, or a twin that fits")
+        if "source" not in needs:
+            if cases < LEAST_CASES:
+                raise InputError(
+                    f"the target has {cases} damage cases, and the method {method} needs {LEAST_CASES}"
+                )
+            kind = "_of_records"
+        if (
+            "target" in needs
+            and not cases
+            and not (METHODS[method].uses_unlabelled and len(getattr(self, kind)[0].target.labels))
+        ):
+            raise InputError(
+                f"the target has no labelled "
+                f"records{', nor damaged ones' * METHODS[method].uses_unlabelled}, and the method {method} "
+                f"needs some"
+            )
+        return [(kind, method)]
+
+    def _make_twin(self, progress: Progress | None) -> None:
+        from .twin import Twin
+
+        panel: Any = self.job.twin
+        twin = Twin(panel, self.job.target, self.detector, self.device, share_of(progress, 0, 0.45))
+        self.twin_fit = twin.calibration.correlation
+        if self.transducers is None:
+            self.transducers = np.divide(panel.transducers.positions_mm, 1e3)
+        if not twin.calibration.fits:
+            self.notes.append(
+                f"The twin fits poorly (correlation {self.twin_fit:.2f}), so it is not used to locate."
+            )
+            return
+        self.twin, self.detector = twin, twin.warming()
+        self._simulated = twin.cases(self.recipe, self.job.seed, share_of(progress, 0.5, 0.5))
+
+    @cached_property
+    def _cases(self) -> int:
+        labels = self.job.target.labels
+        return 0 if labels is None else len(np.unique(labels[self.job.target.labelled()], axis=0))
+
+    @cached_property
+    def _scale(self) -> LabelScale:
+        target = self.job.target
+        labelled = [data for data in (self.source, target) if data is not None and len(data.labelled())]
+        if not self.twin:
+            return LabelScale.covering(*labelled)
+        scale = LabelScale.covering(*labelled or [self._simulated.data])
+        return scale.widened(self._simulated.data).shown_as(target)
+
+    @property
+    def _can_image(self) -> bool:
+        return (
+            bool(self._scale.position)
+            and self.transducers is not None
+            and (self.source is None or self.source.transducers is not None)
+        )
+
+    @cached_property
+    def _of_twin(self) -> tuple[Study, Scene]:
+        assert self.twin
+        scene, scale = self.twin.scene, self._scale
+        target, noise = self._target_examples(scene)
+        source, stand_ins = (
+            Examples(self._simulated.inputs, self._unit(scale.matching(self._simulated.data))),
+            None,
+        )
+        if self._cases < LEAST_CASES:
+            checks = self.twin.checks(self.job.seed, None)
+            noisy = with_noise(checks.inputs, noise, torch.Generator().manual_seed(self.job.seed))
+            stand_ins = Examples(noisy, self._unit(scale.matching(checks.data)))
+        design = Design("patterns", scale, self._cells(_CELLS), len(scene.pairs), scene.count, noise)
+        return Study(design, self.recipe, source, target, stand_ins, True, self.job.seed, self.device), scene
+
+    @cached_property
+    def _of_records(self) -> tuple[Study, Scene]:
+        imaging = self._can_image
+        scene = Scene.of(self.detector, self.transducers if imaging else None)
+        target, noise = self._target_examples(scene)
+        source, stand_ins, pairs, count = None, None, len(scene.pairs), scene.count
+        if self.source:
+            detector = Detector.of(self.source)
+            of_source = Scene.of(detector, self.source.transducers if imaging else None)
+            if not imaging and of_source.pairs != scene.pairs:
+                raise InputError(
+                    "the source and the target have different paths: that needs labels x and y, and both "
+                    "data "
+                    "sets' transducers (lwot import --panel gives them)"
+                )
+            pairs, count = max(pairs, len(of_source.pairs)), max(count, of_source.count)
+            source = self._examples(detector, of_source, self.source[self.source.labelled()], False)[0]
+            source, target = (
+                Examples(padded(own.inputs, pairs, count), own.labels) for own in (source, target)
+            )
+            if self._cases < LEAST_CASES:
+                held = cases_of(source.labels) % 5 == 2
+                if held.sum() < 2:
+                    raise InputError(
+                        f"the source has too few damage cases: with under {LEAST_CASES} of the target's, "
+                        f"it needs 8"
+                    )
+                noisy = with_noise(source.inputs[held], noise, torch.Generator().manual_seed(self.job.seed))
+                source, stand_ins = (
+                    Examples(source.inputs[~held], source.labels[~held]),
+                    Examples(noisy, source.labels[held]),
+                )
+        cells = _CELLS
+        if imaging:
+            cells = int(
+                np.clip(self._spans.prod() * (scene.slowness[0] / _CELL_CYCLES) ** 2, _CELLS, _MOST_CELLS)
+            )
+        design = Design(
+            "imaging" if imaging else "patterns", self._scale, self._cells(cells), pairs, count, noise
+        )
+        return Study(design, self.recipe, source, target, stand_ins, False, self.job.seed, self.device), scene
+
+    @property
+    def _spans(self) -> NDArray:
+        return np.subtract(self._scale.high, self._scale.low)[self._scale.position].clip(1e-4)
+
+    def _cells(self, count: int) -> tuple[int, ...]:
+        """About square."""
+        if not self._scale.position:
+            return ()
+        along_x = int(np.clip(round(math.sqrt(count * self._spans[0] / self._spans[1])), 1, count))
+        return along_x, count // along_x
+
+    def _target_examples(self, scene: Scene) -> tuple[Examples, float]:
+        """Its labelled records, those unlabelled that are damaged, and their noise."""
+        examples, damaged = self._examples(self.detector, scene, self.job.target, True)
+        facts = examples.inputs[..., -FACTS:]
+        noise = facts[..., Fact.NOISE][facts[..., Fact.USABLE] > 0].median().nan_to_num()
+        wanted = examples.labels.isfinite().any(1) | damaged
+        return Examples(examples.inputs[wanted], examples.labels[wanted]), float(noise)
+
+    def _examples(
+        self, detector: Detector, scene: Scene, data: Dataset, is_target: bool
+    ) -> tuple[Examples, torch.Tensor]:
+        inputs, damaged = [], []
+        for first in range(0, len(data), _RECORDS_AT_ONCE):
+            some = data[first : first + _RECORDS_AT_ONCE]
+            found = detector.compare(some)
+            inputs.append(scene.packed(found, is_target))
+            damaged += [verdict is True for verdict in detector.judge(found, some.temperatures).damaged]
+        labels = (
+            self._scale.labels_of(data)
+            if len(data.labelled())
+            else np.full((len(data), len(self._scale.names)), np.nan)
+        )
+        return Examples(torch.cat(inputs), self._unit(labels)), torch.tensor(damaged)
+
+    def _unit(self, labels: NDArray) -> torch.Tensor:
+        return torch.from_numpy(self._scale.to_unit(labels)).float()

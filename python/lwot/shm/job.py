@@ -1,0 +1,69 @@
+"""One model to train."""
+
+import dataclasses
+import os
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import lwot
+
+from ..data import Dataset
+from ..errors import InputError
+from ..files import FilePath
+from .methods import AUTO, METHODS
+from .recipes import DEFAULT, Recipe, find_recipe, known_name
+
+if TYPE_CHECKING:
+    from ..waves import Panel
+
+FALSE_ALARMS = 0.001
+
+
+@dataclass(frozen=True)
+class Job:
+    """The method is by default chosen by validation. For the paper's recipe it is transport, or
+    target-only."""
+
+    source: Dataset | None
+    target: Dataset
+    seed: int = 0
+    method: str | None = None
+    recipe: str | Recipe = DEFAULT
+    twin: "Panel | FilePath | None" = None  # of the target
+    false_alarms: float = FALSE_ALARMS
+
+    def __post_init__(self) -> None:
+        for domain, data in (("source", self.source), ("target", self.target)):
+            if not isinstance(data, Dataset) and (data is not None or domain == "target"):
+                raise InputError(
+                    f"expected the {domain} to be a Dataset, as lwot.load returns, got {type(data).__name__}"
+                )
+        if not 0 <= self.seed < 2**63:
+            raise InputError(f"expected a seed from 0 to 2^63 - 1, got {self.seed}")
+        if not 1e-9 <= self.false_alarms <= 0.5:
+            raise InputError(f"expected a rate of false alarms from 1e-9 to 0.5, got {self.false_alarms:g}")
+
+    def settled(self) -> "Job":
+        """With its recipe and twin read, and its method named, so that it needs no files."""
+        recipe, twin = find_recipe(self.recipe), self.twin
+        if isinstance(twin, str | os.PathLike):
+            twin = lwot.waves.load_panel(twin)
+        usual = ("target-only" if self.source is None else "transport") if recipe.is_paper else AUTO
+        method = known_name(
+            tuple(METHODS) if recipe.is_paper else (AUTO, *METHODS), self.method or usual, "method"
+        )
+        return dataclasses.replace(self, method=method, recipe=recipe, twin=twin)
+
+    def sharing(self) -> Hashable:
+        """Settled jobs for which this is equal do some of their work together."""
+        if find_recipe(self.recipe).is_paper:
+            return self.recipe, self.seed, METHODS[self.method or ""].starts_from or self.method
+        return self.recipe, self.seed, self.source, self.target, repr(self.twin), self.false_alarms
+
+    def identity(self) -> str:
+        """All that a settled job's model depends on."""
+        data = [own and own.checksum() for own in (self.source, self.target)]
+        return repr(
+            (lwot.__version__, data, self.seed, self.method, self.recipe, self.twin, self.false_alarms)
+        )

@@ -1,0 +1,1 @@
+"""From residuals to labels, with intervals and a map."""

@@ -1,0 +1,1 @@
+"""The recipe of Postorino et al. (2023), as published."""

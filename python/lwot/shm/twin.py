@@ -1,0 +1,215 @@
+"""A target's twin: its panel file, calibrated, and then simulated with randomised constants."""
+
+import dataclasses
+import math
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.interpolate import make_interp_spline
+
+from ..data import Dataset
+from ..parts import Progress
+from ..waves import Panel, simulate
+from ..waves.panel import REFERENCE_CELSIUS, Damage, Scatter
+from ..waves.simulation import records_of
+from ..waves.solver import Solver
+from .calibration import calibrate
+from .detection.band import MARGIN, PER_CYCLE, Band, power_of, same
+from .detection.comparison import compare
+from .detection.compensation import late_window
+from .detection.detector import Detector
+from .location.scene import MOST_CYCLES, Scene
+from .recipes import Recipe
+from .window import rows_of
+
+# What calibration cannot know, or what drifts: relative, but for the positions, in mm.
+DOUBT = {"e1_gpa": 0.006, "e2_gpa": 0.015, "g12_gpa": 0.015, "e_gpa": 0.006, "thickness_mm": 0.004}
+POSITION_DOUBT_MM = 0.3
+KELVIN = 32  # either side of the baseline, over which it is moved
+CHECKS = 48
+MOST_COUPONS = 32, 12  # where the file says that they scatter, and where it does not
+
+_NODE_STEPS = 6e9  # for the coupons, and half as many for the checks: about 10 s on two cores
+_COARSER = 1.15  # than the solver's own mesh, which the randomised constants outweigh
+_SAMPLES_PER_CYCLE = 5
+_MOST_PAIRS = 30  # that the network reads
+_AT_ONCE = 1000
+
+
+class Simulated(NamedTuple):
+    inputs: torch.Tensor
+    data: Dataset
+
+
+class Twin:
+    def __init__(
+        self,
+        panel: Panel,
+        target: Dataset,
+        detector: Detector,
+        device: torch.device,
+        progress: Progress | None,
+    ) -> None:
+        """Calibrates to the most typical healthy record."""
+        self.device, self.detector = device, detector
+        self.calibration = calibrate(panel, _typical(target, detector), device=device, progress=progress)
+        known = detector.pool.celsius[0]
+        self.celsius = float(known) if np.isfinite(known) else REFERENCE_CELSIUS
+
+    def warming(self) -> Detector:
+        """The detector, with its first baseline moved in temperature as the twin says."""
+        detector, band = self.detector, self.detector.band
+        panel, coarse = self._recorded(band), np.linspace(-KELVIN, KELVIN, 11)
+        variants = [panel.at(self.celsius + kelvin) for kelvin in coarse]
+        solver = Solver(panel, variants, self.device)
+        records = np.concatenate([records_of(solver, [(own, None)]) for own in variants])
+        waves = band.signals(
+            Dataset(records, None, band.paths, 1e6 * panel.signal.sampling_rate_mhz)
+        ).envelopes
+        kelvins = np.arange(coarse[0], coarse[-1] + 1)
+        moves = make_interp_spline(coarse, waves - waves[len(coarse) // 2], 5)(kelvins[kelvins != 0])
+        first = detector.pool.take(np.zeros(len(moves), int))
+        gains = _gains(waves[len(coarse) // 2], first.envelopes[0])
+        warmed = first._replace(
+            envelopes=(first.envelopes + gains[:, None] * moves).astype(np.complex64),
+            celsius=first.celsius + kelvins[kelvins != 0],
+        )
+        return dataclasses.replace(
+            detector, warmed=warmed, twin_error=0.003 + 4 * (1 - self.calibration.correlation**2)
+        )
+
+    @cached_property
+    def band(self) -> Band:
+        """One way along each pair, or along some of them, and no longer than the network reads."""
+        known = self.detector.band
+        pairs = np.unique(np.sort(known.paths), axis=0)
+        pairs = pairs[np.unique(np.linspace(0, len(pairs) - 1, _MOST_PAIRS).round().astype(int))]
+        return Band(
+            known.frequency, min(known.count, MOST_CYCLES * PER_CYCLE + 1), tuple(map(tuple, pairs.tolist()))
+        )
+
+    @cached_property
+    def scene(self) -> Scene:
+        """Of the target, with its phases turned to the twin's."""
+        known, panel = self.detector.band, self._recorded(self.band)
+        places = tuple(map(tuple, np.divide(panel.transducers.positions_mm, 1e3).tolist()))
+        scene = Scene(known.paths, self.band.paths, self.band.count, places)
+        simulated = self.band.signals(
+            simulate(panel.at(self.celsius).varied({"temperature": None, "scatter": Scatter()}), 0, healthy=1)
+        )
+        gains = _gains(simulated.envelopes[0], scene.averaging @ self.detector.pool.envelopes[0])
+        return dataclasses.replace(scene, turns=tuple((np.angle(gains) / (2 * np.pi)).tolist()))
+
+    def cases(self, recipe: Recipe, seed: int, progress: Progress | None) -> Simulated:
+        """Thousands, to first order, on coupons that scatter as the file says and by DOUBT."""
+        panel = self._recorded(self.band)
+        spreads = {name: DOUBT[name] * panel.value(key) for name in DOUBT if (key := panel.key_of(name))}
+        spreads["positions_mm"] = POSITION_DOUBT_MM
+        for name, spread in panel.scatter.spreads().items():
+            spreads[name] = math.hypot(spread, spreads.get(name, 0))
+        solver, senders = Solver(panel), len(np.unique(self.band.paths))
+        coupons = int(
+            np.clip(
+                _NODE_STEPS * _COARSER**3 / self._work(solver) / senders,
+                1,
+                MOST_COUPONS[not panel.scatter.spreads()],
+            )
+        )
+        varied = {
+            "scatter": Scatter(coupons=coupons, **spreads) if coupons > 3 else Scatter(),
+            "element_mm": _COARSER * float(solver.mesh.sizes(panel).mean()),
+        }
+        return self._simulated(panel.varied(varied), recipe.twin_cases, True, seed, progress)
+
+    def checks(self, seed: int, progress: Progress | None) -> Simulated:
+        """A few dozen, by the full solver, that the network does not train on. They stand for labelled
+        records."""
+        panel = self._recorded(self.band)
+        work = self._work(Solver(panel)) * len(np.unique(self.band.paths))
+        count = int(np.clip(2 * _NODE_STEPS / work, 12, CHECKS))
+        panel = panel.varied({"scatter.coupons": max(1, count // 4)})
+        return self._simulated(panel, count, work * count > 4 * _NODE_STEPS, seed + 1, progress)
+
+    @staticmethod
+    def _work(solver: Solver) -> float:
+        return math.prod(solver.mesh.nodes) * solver.steps()
+
+    def _recorded(self, band: Band) -> Panel:
+        """The calibrated panel, recorded as little as this band needs."""
+        panel = self.calibration.panel
+        margin = min(10.0, panel.width_mm / 4)
+        anywhere = Damage(
+            diameter_mm=10,
+            x_mm=(margin, panel.length_mm - margin),
+            y_mm=(margin, panel.width_mm - margin),
+            severity=(0.1, 0.9),
+        )
+        damage = panel.damage or anywhere
+        spans = dict(zip(("x_mm", "y_mm", "severity"), map(tuple, damage.ranges().tolist()), strict=True))
+        return panel.varied(
+            {
+                "transducers.paths": (np.array(band.paths) + 1).tolist(),
+                "signal.sampling_rate_mhz": _SAMPLES_PER_CYCLE * band.frequency / 1e6,
+                "signal.samples": int(((band.count - 1) / PER_CYCLE + MARGIN) * _SAMPLES_PER_CYCLE),
+                "signal.snr_db": None,
+                "damage": damage.varied(spans | {"cases": None}),
+            }
+        )
+
+    def _simulated(
+        self, panel: Panel, count: int, first_order: bool, seed: int, progress: Progress | None
+    ) -> Simulated:
+        panel = panel.at(self.celsius).varied({"temperature": None})
+        data = simulate(
+            panel, count, first_order=first_order, seed=seed, device=self.device, progress=progress
+        )
+        scene, random, parts = (
+            dataclasses.replace(self.scene, paths=self.band.paths, turns=()),
+            np.random.default_rng(seed),
+            [],
+        )
+        for first in range(0, count, _AT_ONCE):
+            some = data[first : first + _AT_ONCE]
+            waves, own = self.band.signals(some), self.band.baselines(some)
+            assert own
+            # Uneven coupling, in a quarter of them, sends those through the allowances that real records may
+            # need.
+            uneven = (
+                random.normal(size=(*waves.noise.shape, 2))
+                @ [0.04, 0.3j]
+                * (random.random((len(some), 1)) < 0.25 * first_order)
+            )
+            waves.envelopes[:] *= np.exp(uneven)[..., None]
+            parts.append(
+                scene.packed(compare(waves, own, own.take(slice(1)), 1, np.array(self.band.paths)), False)
+            )
+        return Simulated(torch.cat(parts), data)
+
+
+def _gains(simulated: NDArray, measured: NDArray) -> NDArray:
+    late = late_window(simulated.shape[1])
+    return (simulated.conj() * measured[:, : len(late)]) @ late / (power_of(simulated) @ late)
+
+
+def _typical(target: Dataset, detector: Detector) -> Dataset:
+    """With the first of the pool as its one baseline, less the paths that are faulty in it."""
+    band, first = detector.band, detector.pool.take(slice(1))
+    for records in (target.baselines, target.signals):
+        for start in range(0, 0 if records is None else len(records), _AT_ONCE):
+            some = Dataset(records[start : start + _AT_ONCE], None, target.paths, target.sampling_rate)  # type: ignore[index]
+            for found in np.flatnonzero(same(band.signals(some).marks(), first.marks()))[:1]:
+                record = some.signals[found].copy()
+                record[np.array(rows_of(band.paths, target))[first.faults[0] != 0]] = 0
+                return Dataset(
+                    record[None],
+                    record,
+                    target.paths,
+                    target.sampling_rate,
+                    target.frequency,
+                    transducers=target.transducers,
+                    baseline_temperatures=first.celsius,
+                )
+    raise AssertionError("the pool comes from the target")
