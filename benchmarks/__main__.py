@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 
 import lwot_ext
 
-from . import accuracy, commands, importing, waves
+from . import accuracy, commands, importing, location, waves
 from .results import collect, markdown, ratio_table
 
 ROOT = Path(__file__).parents[1]
@@ -105,6 +105,9 @@ SECTIONS = {
     f"waves {DEVICE}": lambda: waves.waves_table(DEVICE),
     "importing": importing.importing_table,
     "commands": commands.commands_table,
+    "location": lambda: location.outside_table(DOCS / "images" / "error-against-labels.png"),
+    "adaptation": location.transport_table,
+    "index": location.index_table,
     "accuracy": accuracy.accuracy_table,
     "convergence": lambda: accuracy.error_against_time(DOCS / "images" / "error-against-time.png"),
 }
@@ -115,7 +118,7 @@ def main(wanted):
     if set(wanted) - set(markers):
         sys.exit(f"choose from {', '.join(markers)}")
     for name in wanted or markers:
-        if name in ("accuracy", "convergence") and not accuracy.PAIRS.exists():
+        if name in ("accuracy", "convergence", "location") and not accuracy.PAIRS.exists():
             print(f"Skipping {name}: it needs {accuracy.PAIRS}")
             continue
         table = SECTIONS[markers[name]]()
@@ -125,4 +128,5 @@ def main(wanted):
             page.write_text(block.sub(lambda _, table=table: table, page.read_text("utf-8")), "utf-8")
 
 
-main(sys.argv[1:])
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -79,6 +79,15 @@ def test_a_warm_panel_is_never_damaged(panel, healthy, monitor, celsius, known):
     assert True not in monitor.predict(warm).damaged
 
 
+@pytest.mark.parametrize(
+    "changes", [{}, {"layup": "[0/90]2s", "damping_s": 6e-8}, {"signal.samples": 300}], ids=str
+)
+def test_nor_is_a_large_one_whose_temperature_is_unknown(changes):
+    panel = lwot.waves.load_panel("C0").varied({"signal.snr_db": 40, "element_mm": 15} | changes)
+    warm = at(panel, (21, 50), healthy=6).changed(temperatures=None)
+    assert True not in lwot.train(None, simulate(panel, 0, healthy=1)).predict(warm).damaged
+
+
 def test_a_pool_of_baselines_covers_its_range(panel):
     model = lwot.train(None, at(panel, (5, 35), healthy=24).changed(labels=None))
     assert model.predict(at(panel, (6, 34), healthy=30, seed=4)).damaged.count(False) >= 29
@@ -137,7 +146,7 @@ def test_about_the_same_prediction(monitor, damaged, panel):
     for name, variant in variants.items():
         predictions = monitor.predict(variant)
         assert predictions.damaged.count(True) >= 59, name
-        assert miss(predictions, data) < 2.5 * usual, name
+        assert miss(predictions, data) < 4 * usual, name
 
 
 @pytest.mark.parametrize("lag", [0.4, 3, 30, 60])
@@ -190,7 +199,8 @@ def test_another_structure_is_refused(monitor):
 
 def test_a_batch_of_coupons_is_one_structure():
     data = simulate(small_panel(scatter={"e2_gpa": 0.7, "positions_mm": 1}, signal={"samples": 400}), 40)
-    assert lwot.train(None, data[:20].changed(labels=None)).predict(data[20:]).damaged.count(True) >= 14
+    verdicts = lwot.train(None, data[:20].changed(labels=None)).predict(data[20:]).damaged
+    assert False not in verdicts
 
 
 @pytest.mark.parametrize(

@@ -70,8 +70,9 @@ def model_section(model: Model, more: Mapping[str, str]) -> Section:
     facts |= {f"Trained on: {name}": own for name, own in made.data.items()}
     pictures = []
     if curves:
-        caption = "Features of the training records, on their two main axes." + " Transport was not used." * (
-            "moved" not in curves
+        caption = (
+            "Features of the training records, on their two main axes."
+            + " The model does not use transport." * (model.method != "transport")
         )
         pictures.append(Picture(figure_uri(monitoring.features_figure, curves, made.teacher), caption))
         pictures.append(Picture(figure_uri(monitoring.losses_figure, {"": curves["losses"]}), "Training."))

@@ -88,7 +88,8 @@ class Commissioning:
             },
         )
         location = Location(scene, trained[chosen].estimator, basis, bool(study.stand_ins))
-        curves = {"losses": trained[chosen].losses, **features_of(trained[chosen].estimator.network, study)}
+        shown = trained.get((kind, "transport"), trained[chosen]).estimator.network
+        curves = {"losses": trained[chosen].losses, **features_of(shown, study)}
         return Monitor(self.recipe, name, self.detector, location, provenance, curves)
 
     def _candidates(self, method: str) -> list[tuple[str, str]]:

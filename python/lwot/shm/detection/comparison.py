@@ -23,6 +23,7 @@ class Comparison(NamedTuple):
     scores: NDArray[np.float64]  # (records,): after every allowance
     noise: NDArray[np.float64]  # the score that noise alone would give
     thermal: NDArray[np.float64]  # how much the allowance for temperature took away
+    widespread: NDArray[np.float64]  # the same, by its share on the median path
     late: NDArray[np.float64]  # the mismatch of the later waves alone, with no such allowance
     warming: NDArray[np.float64]  # kelvin from the nearest measured baseline; NaN where unknown
     spread: NDArray[np.float64]  # the RMS time of the healthy waves, in cycles
@@ -75,6 +76,7 @@ def compare(
         scores,
         np.maximum(mean(match.noise), LEAST_NOISE),
         (mean(plain.left) - scores).clip(0),
+        scores * _median(plain.left / (match.left + 1e-20) - 1, usable).clip(0),
         late_mismatch(waves, own, pool.take(slice(measured)), usable, real),
         warming,
         np.full(count, spread),
@@ -88,12 +90,22 @@ def compare(
     )
 
 
+def _median(values: NDArray, usable: NDArray) -> NDArray:
+    ordered, count = np.sort(np.where(usable, values, np.inf), 1), usable.sum(1, keepdims=True)
+    middle = np.take_along_axis(ordered, np.c_[(count - 1).clip(0) // 2, count // 2], 1).mean(1)
+    return np.where(count[:, 0] > 0, middle, 0)
+
+
 def _for_locating(plain: Match, match: Match, usable: NDArray) -> tuple[NDArray, NDArray]:
     late = late_window(match.window.shape[2])
     simple = (power_of(plain.difference) @ late / late.sum() * usable).sum(1)
     left, without_thermal = ((own.left * usable).sum(1) for own in (match, plain))
     needs_allowance = (left < _LEFT_BY_GAINS * simple) | (left < _LEFT_BY_TEMPERATURE * without_thermal)
-    residuals = np.where(needs_allowance[:, None, None], match.residual, plain.difference) * usable[..., None]
+    covered = (match.window > 0) | (np.arange(len(late)) < len(late) / 2)  # a late trigger cuts the end off
+    residuals = (
+        np.where(needs_allowance[:, None, None], match.residual * covered, plain.difference)
+        * usable[..., None]
+    )
     power = power_of(residuals)
     # No wave arrives within the first cycle, so anything there is crosstalk that did not cancel.
     leaks = power[..., : PER_CYCLE + 1].mean(2) > 9 * match.noise + 0.05 * (power @ late) / late.sum()

@@ -60,7 +60,9 @@ def compensate(
         )
     for _ in range(_ROUNDS):
         warped, window = _warped(records[active], delays[active], stretches[active], late)
-        chosen, second, _ = candidates.best(warped * window, active)
+        chosen, second, _ = candidates.best(
+            warped * window, active, None if (window == late).all() else window
+        )
         baseline, other = baselines(chosen, active), baselines(second, active).envelopes if thermal else None
         scale = (
             np.sqrt(_inner(baseline.envelopes * window, baseline.envelopes).real / window.sum(2).clip(1))
@@ -103,11 +105,18 @@ class _Candidates(NamedTuple):
     usable: NDArray
     allowed: NDArray
 
-    def best(self, records: NDArray, active: NDArray) -> tuple[NDArray, NDArray, NDArray]:
-        """The two most coherent baselines, and the first's coherence."""
+    def best(
+        self, records: NDArray, active: NDArray, window: NDArray | None = None
+    ) -> tuple[NDArray, NDArray, NDArray]:
+        """The two most coherent baselines, and the first's coherence. `window` is for one cut shorter."""
         records, usable = _unit(records), self.usable[active]
         with_pool = power_of(records.swapaxes(0, 1) @ self.pool.conj().transpose(1, 2, 0)).swapaxes(0, 1)
         coherence = np.concatenate([power_of(_inner(self.own[active], records))[..., None], with_pool], 2)
+        if window is not None:
+            of_pool = (window.swapaxes(0, 1) @ power_of(self.pool).transpose(1, 2, 0)).swapaxes(0, 1)
+            coherence /= (
+                np.concatenate([_inner(window, power_of(self.own[active]))[..., None], of_pool], 2) + _TINY
+            )
         coherence = (coherence * usable[..., None]).sum(1) / usable.sum(1, keepdims=True).clip(1)
         coherence[~self.allowed[active]] = -1
         # A record's own baseline shares its gain and its wiring, so another must be clearly better.

@@ -179,10 +179,11 @@ def _drift(found: Comparison, kelvin: NDArray | float) -> NDArray:
 def _excuse(found: Comparison) -> NDArray:
     """What temperature might leave, where nothing shows how well it is allowed for.
 
-    On simulated panels the allowance takes away as much as it leaves of a change in temperature, and a tenth
-    as much of damage. If the later waves still match, the temperature has not changed.
+    On the median path of simulated panels, a change in temperature leaves at most twice what the allowance
+    takes away, and damage seldom so little. And if the later waves still match, the temperature has not
+    changed.
     """
-    shown = np.minimum(2.5 * (found.thermal - 0.5 * found.noise), 4 * found.late).clip(0)
+    shown = np.minimum(2.5 * (found.widespread - 0.5 * found.noise), 1.5 * found.late).clip(0)
     stated = np.maximum(_drift(found, found.warming), np.minimum(shown, _drift(found, found.warming + 1)))
     return np.where(np.isnan(found.warming), shown, stated)
 

@@ -20,7 +20,7 @@ class Patterns(Locator):
         width = min(320, max(96, 2**21 // inputs))
         self.first = Dense(inputs, width, generator=generator)
         self.second = Dense(width, 160, generator=generator)
-        self.code = Dense(160, recipe.features + labels, generator=generator)
+        self.code = Dense(161, recipe.features + labels, generator=generator)
         self.map = (
             Dense(recipe.features + labels, math.prod(design.cells), generator=generator)
             if design.cells
@@ -41,9 +41,11 @@ class Patterns(Locator):
         )
         gaps = torch.stack([1 - facts[..., Fact.USABLE], facts[..., Fact.START] / GATE], 3)
         inputs = torch.cat([torch.cat([*parts, gaps], 3).flatten(2), level[:, :, 0]], 2)
-        code, guess = self.code(
-            functional.silu(self.second(functional.silu(self.first(inputs))))
-        ).tensor_split([-len(self.design.scale.names)], 2)
+        hidden = functional.silu(self.second(functional.silu(self.first(inputs))))
+        # The level says most of the severity, and would be lost among the other inputs.
+        code, guess = self.code(torch.cat([hidden, 3 * level[:, :, 0]], 2)).tensor_split(
+            [-len(self.design.scale.names)], 2
+        )
         return torch.cat([functional.silu(code), self._label_weight * (guess.sigmoid() - 0.5)], 2)
 
     @property
