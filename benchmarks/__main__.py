@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 
 import lwot_ext
 
-from . import accuracy, commands, importing, location, waves
+from . import accuracy, commands, discrete, importing, location, waves
 from .results import collect, markdown, ratio_table
 
 ROOT = Path(__file__).parents[1]
@@ -103,6 +103,8 @@ SECTIONS = {
     f"ops {DEVICE}": lambda: ratio_table(run_pytest("benchmarks/test_ops.py")),
     f"sweep {DEVICE}": sweep,
     f"waves {DEVICE}": lambda: waves.waves_table(DEVICE),
+    "sinkhorn": discrete.sinkhorn_table,
+    "adapters": discrete.adapters_table,
     "importing": importing.importing_table,
     "commands": commands.commands_table,
     "location": lambda: location.outside_table(DOCS / "images" / "error-against-labels.png"),

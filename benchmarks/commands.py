@@ -26,21 +26,42 @@ def median_seconds(function, repeats):
     return statistics.median(times)
 
 
+def fleet(count):
+    return (
+        "fleet source.h5 "
+        + " ".join(f"t{number}.h5" for number in range(count))
+        + f" --steps 20 -o fleet{count}"
+    )
+
+
 def commands_table():
     source, target = (lwot.load(PANELS / f"{name}.npz") for name in ("C0", "C2"))
-    files = {"source": source[:80], "target": target[:20], "C0": source, "C2": target, "one": target[:1]}
+    files = {
+        "source": source[:80],
+        "target": target[:20],
+        "one": target[:1],
+        "many": target[np.arange(10000) % 100],
+    }
+    files |= {f"t{number}": target[[number]].changed(labels=None) for number in range(100)}
+    files["coupons"] = lwot.waves.simulate("C3", 0, healthy=4)
     rows = []
     with tempfile.TemporaryDirectory() as folder:
-        for name, data in (files | {"many": target[np.arange(10000) % 100]}).items():
+        for name, data in files.items():
             lwot.data.save(data, Path(folder) / f"{name}.h5")
         for title, line, repeats in [
             ("`lwot --help`", "--help", 9),
-            ("`lwot info`", "info", 3),
-            ("`lwot index`", "index C0.h5 C2.h5", 5),
-            ("`lwot train`, 80 and 20 records, transport", "train source.h5 target.h5 -o model", 1),
-            ("`lwot predict`, 1 record", "predict model one.h5 -o out.csv", 3),
-            ("`lwot predict`, 10,000 records", "predict model many.h5 -o out.csv", 3),
-            ("`lwot evaluate`, one target, one seed, six methods", "evaluate C0.h5 C2.h5 --seeds 1", 1),
+            ("`lwot index`", "index source.h5 target.h5", 3),
+            ("`lwot train`, 80 and 20 records", "train source.h5 target.h5 -o imaging", 1),
+            ("`lwot train --twin`, healthy records of C3", "train coupons.h5 --twin C3 -o twin", 1),
+            (
+                "`lwot train --recipe paper`, 80 and 20 records",
+                "train source.h5 target.h5 --recipe paper -o paper",
+                1,
+            ),
+            ("`lwot predict`, 1 record, with its report", "predict imaging one.h5 -o out.csv", 1),
+            ("`lwot predict`, 10,000 records, with their report", "predict imaging many.h5 -o out.csv", 1),
+            ("`lwot fleet --steps 20`, 10 targets", fleet(10), 1),
+            ("`lwot fleet --steps 20`, 100 targets", fleet(100), 1),
             ("`lwot demo`", "demo", 1),
         ]:
             command = [sys.executable, "-m", "lwot", *line.split()]
@@ -48,9 +69,20 @@ def commands_table():
                 lambda c=command: subprocess.run(c, cwd=folder, check=True, capture_output=True), repeats
             )
             rows.append([title, f"{three_digits(seconds)} s"])
-        model = lwot.load_model(Path(folder) / "model")
-        for title, name, repeats in (("1 record", "one", 1000), ("10,000 records", "many", 3)):
-            data = lwot.load(Path(folder) / f"{name}.h5")
-            seconds = median_seconds(lambda d=data: model.predict(d), repeats)
-            rows.append([f"`model.predict`, {title}", f"{three_digits(1e3 * seconds)} ms"])
+        for name, title in (
+            ("lwot-demo/model.safetensors", "from a twin"),
+            ("imaging", "from a source"),
+            ("paper", "the paper's"),
+        ):
+            model = lwot.load_model(Path(folder) / name)
+            one, many = (
+                1e3 * median_seconds(lambda d=data, m=model: m.predict(d), repeats)
+                for data, repeats in ((files["one"], 100), (files["many"][:1000], 1))
+            )
+            rows.append(
+                [
+                    f"`model.predict`, {title}: 1 record, and 1,000",
+                    f"{three_digits(one)} ms, {three_digits(many)} ms",
+                ]
+            )
     return markdown(["Call", "Time"], rows)

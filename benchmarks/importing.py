@@ -1,5 +1,6 @@
 """Importing: oscilloscope CSV beside pandas, and a data set too large to hold in memory."""
 
+import dataclasses
 import os
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import pandas
 
 import lwot
 from lwot.data.readers import Recording
+from lwot.shm.recipes import WAVES
 
 from .commands import median_seconds
 from .results import markdown, three_digits
@@ -56,7 +58,9 @@ def large_rows(folder, records):
     """Records of C0 as a 50 MHz oscilloscope would take them, a file for each."""
     panel = lwot.waves.load_panel("C0").varied({"signal.sampling_rate_mhz": 50, "signal.samples": 25000})
     data = lwot.waves.simulate(panel.varied({"signal.snr_db": 30}), 40, healthy=10, first_order=True)
-    lwot.train(None, data, recipe=lwot.Recipe(steps=2)).save(folder / "model")
+    lwot.train(None, data[40:], twin=panel, recipe=dataclasses.replace(WAVES, steps=20, twin_cases=500)).save(
+        folder / "model"
+    )
     for number, record in enumerate(data.signals[::-1]):
         np.save(folder / f"{number}.npy", record)
     for count in (records // 10, records):

@@ -1,26 +1,46 @@
+"""Runs each page's examples in turn. With LWOT_KEEP_PICTURES=1, their pictures replace those in
+docs/images."""
+
+import os
 import re
 import shutil
 from pathlib import Path
 
+import matplotlib
 import pytest
 
 import lwot.cli
 
+matplotlib.use("agg")
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-EXAMPLES = {
-    f"{page.stem}-{number}": code
-    for page in PAGES
-    for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
-}
 
 
-@pytest.mark.parametrize("name", EXAMPLES)
-def test_example_runs(name, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def blocks_of(page):
+    """Only the walkthrough's commands need nothing but what comes before them."""
+    kinds = "python|sh|toml" if page.stem == "walkthrough" else "python"
+    return re.findall(rf"```({kinds})\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+
+
+@pytest.mark.parametrize("page", filter(blocks_of, PAGES), ids=lambda page: page.name)
+def test_examples_run(page, run):
     for panel, copy in (("C0.npz", "old.npz"), ("C2.npz", "new.npz")):
         shutil.copy(Path(lwot.cli.__file__).with_name("demo_data") / panel, copy)
-    exec(EXAMPLES[name], {})
+    names = {}
+    for kind, code in blocks_of(page):
+        if kind == "python":
+            exec(code, names)
+        elif kind == "toml":
+            Path("panel.toml").write_text(code, "utf-8")
+        else:
+            said = [run(line.removeprefix("lwot ")) for line in code.splitlines()]
+    if page.stem == "walkthrough":
+        assert re.search(r"Damage found.\nIn record later 2, of 2026-04-06: x (9[5-9]|10[0-5])", said[-1])
+    for picture in re.findall(r'savefig\("(.*?)"', page.read_text("utf-8")):
+        assert f"(images/{picture})" in page.read_text("utf-8")
+        if os.environ.get("LWOT_KEEP_PICTURES"):
+            shutil.copy(picture, ROOT / "docs" / "images")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

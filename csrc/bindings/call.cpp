@@ -107,7 +107,8 @@ void* Call::checked_data(const char* name, py::handle object, int code, int bits
 float* Call::allocate(void* owner, Index floats) {
   Call& call = *static_cast<Call*>(owner);
   const py::gil_scoped_acquire locked;
-  call.scratch_.push_back(call.anchor_.attr("new_empty")(floats));
+  call.scratch_.push_back(call.anchor_.attr("new_empty")(
+      floats, py::arg("dtype") = py::module_::import("torch").attr("float32")));
   return call.data<float>("scratch memory", call.scratch_.back(), {floats});
 }
 

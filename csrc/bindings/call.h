@@ -80,6 +80,7 @@ class Call {
 void bind_icnn(py::module_& module);
 void bind_optim(py::module_& module);
 void bind_conv(py::module_& module);
+void bind_sinkhorn(py::module_& module);
 void bind_wave(py::module_& module);
 
 AdamOptions adam_options(double beta1, double beta2, double epsilon);

@@ -30,5 +30,6 @@ PYBIND11_MODULE(_native, module) {
   bind_icnn(module);
   bind_optim(module);
   bind_conv(module);
+  bind_sinkhorn(module);
   bind_wave(module);
 }

@@ -21,3 +21,7 @@ class InputErrors(InputError):
 
     def __str__(self) -> str:
         return "\n".join(self.lines())
+
+
+class ConvergenceWarning(UserWarning):
+    """A result is returned that misses its tolerance."""

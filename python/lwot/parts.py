@@ -29,7 +29,7 @@ class Part(NamedTuple):
 
 def share_of(progress: Progress | None, start: float, size: float) -> Progress | None:
     """The progress of work that is `size` of the whole, from `start`."""
-    return (lambda fraction: progress(start + fraction * size)) if progress else None
+    return (lambda fraction: progress(round(start + fraction * size, 9))) if progress else None
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Runner:
                     np.save(stream, result)
             done += parts[number].cost
             if progress:
-                progress(min(1, done / total))
+                progress(round(done / total, 9))
             yield number, result
 
     def _computed(

@@ -9,12 +9,16 @@ from .minimax import minimax_
 from .optim import AdamState, adam_step_, project_nonnegative_
 from .overlap import shell_overlap
 from .shell import shell_section
+from .sinkhorn import Course, SinkhornOptions, sinkhorn_
+from .softmin import softmin_points
 
 __all__ = [
     "AdamState",
     "BuildInfo",
+    "Course",
     "IcnnWeights",
     "Shells",
+    "SinkhornOptions",
     "adam_step_",
     "build_info",
     "conv1d_block",
@@ -32,4 +36,6 @@ __all__ = [
     "shell_advance_",
     "shell_overlap",
     "shell_section",
+    "sinkhorn_",
+    "softmin_points",
 ]

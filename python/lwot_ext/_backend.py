@@ -68,8 +68,8 @@ def allow_reference(op: str) -> None:
         raise RuntimeError(f"{op} would have run its PyTorch reference inside kernels_only()")
 
 
-def has_kernel(tensor: Tensor) -> bool:
-    if tensor.dtype != torch.float32:
+def has_kernel(tensor: Tensor, dtypes: tuple[torch.dtype, ...] = (torch.float32,)) -> bool:
+    if tensor.dtype not in dtypes:
         return False
     return tensor.is_cpu or (tensor.is_cuda and _gpu_has_kernels(tensor.get_device()))
 

@@ -67,14 +67,21 @@ def define_composite(schema: str, function: Function) -> None:
         _library.impl(name, function, key)
 
 
-def define_update(schema: str, *, check: Function, kernel: Function, reference: Function) -> Function:
+def define_update(
+    schema: str,
+    *,
+    check: Function,
+    kernel: Function,
+    reference: Function,
+    dtypes: tuple[torch.dtype, ...] = (torch.float32,),
+) -> Function:
     """An op that writes to its first arguments outside autograd, as an optimiser does."""
     name, op = _declare(schema, check, lambda *args: None)
     written = schema.count("!")
 
     def compute(*args: Any) -> None:
         check(*args)
-        if not has_kernel(args[0]):
+        if not has_kernel(args[0], dtypes):
             allow_reference(name)
             reference(*args)
             return

@@ -289,3 +289,51 @@ def test_shell_overlap(backend, inertial, sizes):
     with lwot_ext.kernels_only():
         actual = lwot_ext.shell_overlap(*moved(arguments, backend), inertial)
     assert_near(actual, lwot_ext.shell_overlap(*moved(arguments, "cpu", torch.float64), inertial))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize("shape", [(1, 1, 1), (3, 5, 37), (1, 18, 16), (2, 33, 3)], ids=str)
+def test_sinkhorn(backend, dtype, shape):
+    costs, a, b = 30 * torch.rand(shape), torch.rand(shape[:2]), torch.rand(shape[::2])
+    a[:, 1::4] = b[:, 2::5] = 0
+    given = [own.to(dtype) for own in (costs, a / a.sum(1, True), b / b.sum(1, True))]
+    start = [
+        torch.zeros(shape[:2]),
+        torch.zeros(shape[::2]),
+        torch.tensor([[2.0, 0.3, 1, 0, 0, 0, 0]] * shape[0]),
+    ]
+    options, (ours, theirs) = (
+        lwot_ext.SinkhornOptions(0.5, -1, -1, 2),
+        (moved(start, own, torch.float64) for own in (backend, "cpu")),
+    )
+    with lwot_ext.kernels_only():
+        plans = lwot_ext.sinkhorn_(*ours, *moved(given, backend, dtype), options, 5)
+    expected = torch.empty(shape, dtype=torch.float64)
+    lwot_ext.sinkhorn.reference(expected, *theirs, *moved(given, "cpu", torch.float64), 5, *options)
+    for got, want in zip([plans, *ours], [expected, *theirs], strict=True):
+        assert_near(got, want, 2e-5 if dtype == torch.float32 or want.shape[-1] == 7 else 1e-11, 0.1)
+
+
+def test_sinkhorn_on_threads_follows_its_reference(threads):
+    costs, weights = torch.rand(1, 450, 450).double(), torch.full((1, 450), 1 / 450).double()
+    options, results = lwot_ext.SinkhornOptions(0.001, 1e-9, 1e-2, 50), []
+    for count in (1, 3, None):
+        threads(count or 1)
+        state = torch.zeros(2, 1, 450).double().unbind(), torch.tensor([[0.02, 0, 1, 0, 0, 0, 0]]).double()
+        arguments = *state[0], state[1], costs, weights, weights
+        if count:
+            results.append(lwot_ext.sinkhorn_(*arguments, options, 60))
+        else:
+            lwot_ext.sinkhorn.reference(expected := torch.empty_like(costs), *arguments, 60, *options)
+    assert state[1][0, 1] > 0.3
+    for plans in results:
+        assert_near(plans, expected, 1e-7)
+
+
+@pytest.mark.parametrize(("n", "m", "dim"), [(1, 1, 1), (17, 530, 3), (40, 9, 21)])
+def test_softmin_points(backend, n, m, dim):
+    x, y, h = torch.randn(n, dim), torch.randn(m, dim), 5 * torch.randn(m)
+    h[1::3] = -torch.inf
+    with lwot_ext.kernels_only():
+        actual = lwot_ext.softmin_points(*moved([x, y, h], backend), 0.3)
+    assert_near(actual, lwot_ext.softmin_points(*moved([x, y, h], "cpu", torch.float64), 0.3))

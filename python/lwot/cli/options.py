@@ -31,7 +31,9 @@ PanelFile = Annotated[
     Path, Argument(metavar="PANEL.toml", help="A panel file, or one of the fleet: C0 to C3.")
 ]
 
-METHOD_NAMES = "auto, source-only, target-only, mixed, fine-tuning, adapter or transport"
+METHOD_NAMES = (
+    "auto, source-only, target-only, mixed, fine-tuning, adapter, transport, otda, jdot, deepjdot or wdgrl"
+)
 
 Source = Annotated[
     Path, Argument(metavar="SOURCE", help="The structure with many labelled records (.h5 or .npz).")

@@ -2,8 +2,8 @@
 
 from .extractor import Extractor
 from .icnn import ICNN
-from .layers import Dense
+from .layers import Dense, Perceptron
 from .stacking import stack, unstack
 from .training import Adam, minimise, run_training
 
-__all__ = ["ICNN", "Adam", "Dense", "Extractor", "minimise", "run_training", "stack", "unstack"]
+__all__ = ["ICNN", "Adam", "Dense", "Extractor", "Perceptron", "minimise", "run_training", "stack", "unstack"]

@@ -1,5 +1,7 @@
 """Layers whose parameters may have a leading dimension over models."""
 
+import itertools
+
 import torch
 from torch import Tensor, nn
 
@@ -40,3 +42,15 @@ class ConvBlock(nn.Module):
     def forward(self, x: Tensor, dropout: float, keys: Tensor | None) -> Tensor:
         weights = self.first, self.first_bias, self.second, self.second_bias, self.gain, self.shift
         return lwot_ext.conv1d_block(x, *weights, self.pool, dropout, keys)
+
+
+class Perceptron(nn.Sequential):
+    """Dense layers of these sizes, with a smooth activation between them."""
+
+    def __init__(self, *sizes: int, generator: torch.Generator | None = None) -> None:
+        layers = [
+            own
+            for pair in itertools.pairwise(sizes)
+            for own in (Dense(*pair, generator=generator), nn.SiLU())
+        ]
+        super().__init__(*layers[:-1])

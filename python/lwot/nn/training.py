@@ -86,7 +86,7 @@ class Adam:
 def minimise(losses: Tensor, *optimisers: Adam) -> Tensor:
     """One step of each optimiser down `losses`, one for each model, which it returns."""
     parameters = [parameter for optimiser in optimisers for parameter in optimiser.parameters]
-    gradients = iter(torch.autograd.grad(losses.sum(), parameters))
+    gradients = iter(torch.autograd.grad(losses.sum(), parameters, materialize_grads=True))
     for optimiser in optimisers:
         optimiser.step([next(gradients) for _ in optimiser.parameters])
     return losses

@@ -9,7 +9,7 @@ from .window import Window
 
 MOST_PAIRS = 10_000
 # Above it, a model's error on the other structure is typically over twice its own: see docs/accuracy.md.
-TRANSFER_INDEX = 0.15
+TRANSFER_INDEX = 0.05
 _BATCH_SAMPLES = 2**18
 
 

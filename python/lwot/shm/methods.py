@@ -11,10 +11,10 @@ import lwot_ext
 from ..nn import ICNN, Adam, minimise, stack
 from ..ot import NeuralTransport, w2_loss
 from .batches import Batches
+from .discrete import Step, deep_jdot, jdot, otda, wdgrl
 from .network import Adaptable
 from .recipes import Recipe
 
-Step = Callable[[int], Tensor]  # takes one step, and returns each model's loss
 FitMap = Callable[
     [Tensor, Tensor, Recipe, int], NeuralTransport
 ]  # from the target's features to the source's
@@ -143,6 +143,10 @@ METHODS = {
         uses_unlabelled=True,
         frozen=transport_alone,
     ),
+    "otda": Method("OTDA", ("source", "target"), otda, uses_unlabelled=True, starts_from="source-only"),
+    "jdot": Method("JDOT", ("source", "target"), jdot, uses_unlabelled=True, starts_from="source-only"),
+    "deepjdot": Method("DeepJDOT", ("source", "target"), deep_jdot, uses_unlabelled=True),
+    "wdgrl": Method("WDGRL", ("source", "target"), wdgrl, uses_unlabelled=True),
 }
 AUTO = "auto"  # whichever does best in cross-validation
 

@@ -23,6 +23,10 @@ class Adaptable(nn.Module):
         """Of g(z) against the labels, for each model."""
         raise NotImplementedError
 
+    def guess(self, z: Tensor, records: int) -> Tensor:
+        """(models, records, labels), from the features that `f` last gave, or the last of them."""
+        raise NotImplementedError
+
     def freeze_extractor(self) -> None:
         raise NotImplementedError
 

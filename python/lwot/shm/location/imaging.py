@@ -57,6 +57,7 @@ class Imaging(Locator):
             waves = waves * (1 + 0.6 * speckle.view(*waves.shape[:4], 1))
             gains = torch.where(self._weakened(y), 0.2 + 0.8 * self.random(x, *x.shape[:2]), 1.0)
             waves, facts = self.disturbed(waves, facts, gains[..., None])
+        self._places = places
         return self._features(waves, facts, places).flatten(1, 2)
 
     @torch.no_grad()
@@ -75,6 +76,13 @@ class Imaging(Locator):
         entropy = known_mean(-(3 * out[..., 0]).log_softmax(2)[..., 0], placed)
         counts = (placed & ~self._weakened(y))[..., None]
         return entropy + regression_loss(out[:, :, 0, 1:].sigmoid(), y[..., self.design.others], counts)
+
+    def guess(self, z: Tensor, records: int) -> Tensor:
+        out, design = self.g(z).unflatten(1, (records, -1)), self.design
+        weights, guess = (3 * out[..., :1]).softmax(2), z.new_empty(len(z), records, len(design.scale.names))
+        guess[..., design.scale.position] = (weights * self._places[:, -records:]).sum(2)
+        guess[..., design.others] = (weights * out[..., 1:].sigmoid()).sum(2)
+        return guess
 
     def freeze_extractor(self) -> None:
         self.first.requires_grad_(False)

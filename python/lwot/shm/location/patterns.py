@@ -82,6 +82,9 @@ class Patterns(Locator):
             + 0.2 * regression_loss(guess[..., design.scale.position], position)
         )
 
+    def guess(self, z: Tensor, records: int) -> Tensor:
+        return self._guess(z)
+
     def freeze_extractor(self) -> None:
         self.first.requires_grad_(False)
 

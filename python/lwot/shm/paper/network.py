@@ -36,6 +36,9 @@ class Network(Adaptable):
     def loss(self, z: Tensor, y: Tensor) -> Tensor:
         return (self.g(z) - y).square().mean((-2, -1))
 
+    def guess(self, z: Tensor, records: int) -> Tensor:
+        return self.g(z)
+
     def freeze_extractor(self) -> None:
         self.extractor.requires_grad_(False)
 

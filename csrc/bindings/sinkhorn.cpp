@@ -1,0 +1,42 @@
+#include "bindings/call.h"
+
+namespace lwot {
+namespace {
+
+template <class Real>
+void sinkhorn(int threads, py::handle f, py::handle g, py::handle courses, py::handle plans, py::handle costs,
+              py::handle a, py::handle b, Index problems, Index rows, Index columns, Index iterations,
+              double reg, double tolerance, double stage_tolerance, double stage_iterations) {
+  Call call(costs, threads);
+  require(problems > 0 && rows > 0 && columns > 0, "expected a problem, a row and a column");
+  call.run(SinkhornProblem<Real>{
+      problems,
+      rows,
+      columns,
+      iterations,
+      {reg, tolerance, stage_tolerance, stage_iterations},
+      call.data<double>("f", f, {problems, rows}),
+      call.data<double>("g", g, {problems, columns}),
+      reinterpret_cast<Course*>(call.data<double>("courses", courses, {problems, kCourseSize})),
+      call.data<Real>("plans", plans, {problems, rows, columns}),
+      call.data<Real>("costs", costs, {problems, rows, columns}),
+      call.data<Real>("a", a, {problems, rows}),
+      call.data<Real>("b", b, {problems, columns})});
+}
+
+}  // namespace
+
+void bind_sinkhorn(py::module_& module) {
+  module.def("sinkhorn_float", sinkhorn<float>);
+  module.def("sinkhorn_double", sinkhorn<double>);
+  module.def("softmin", [](int threads, py::handle results, py::handle x, py::handle y, py::handle h,
+                           Index rows, Index columns, Index dim, double reg) {
+    Call call(x, threads);
+    require(columns > 0 && dim > 0, "expected a column and a dimension");
+    call.run(SoftminProblem{rows, columns, dim, float(reg), call.data<float>("x", x, {rows, dim}),
+                            call.data<float>("y", y, {columns, dim}), call.data<float>("h", h, {columns}),
+                            call.data<float>("results", results, {2, rows})});
+  });
+}
+
+}  // namespace lwot

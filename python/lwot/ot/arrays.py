@@ -1,0 +1,77 @@
+"""Users' arrays as checked tensors, and results as the kind of array that came in."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from ..errors import InputError
+
+Array = Tensor | ArrayLike
+
+
+def as_tensor(name: str, values: Array, like: Tensor | None = None) -> Tensor:
+    """Floating, of at least single precision. With `like`, of its dtype and on its device."""
+    if not isinstance(values, Tensor):
+        try:
+            array = np.asarray(values)
+            if array.dtype.kind not in "biuf":
+                raise TypeError(f"its dtype is {array.dtype}")
+        except (TypeError, ValueError) as error:
+            raise InputError(f"expected {name} to be an array of real numbers: {error}") from error
+        values = torch.from_numpy(
+            np.require(array, np.float32 if array.dtype == np.float32 else np.float64, ["C", "W"])
+        )
+    if values.is_complex():
+        raise InputError(f"expected {name} to be real, got {values.dtype}")
+    if like is not None:
+        return values.to(like)
+    return (
+        values
+        if values.dtype in (torch.float32, torch.float64)
+        else values.to(torch.float32 if values.is_floating_point() else torch.float64)
+    )
+
+
+def as_points(name: str, values: Array, like: Tensor | None = None, batched: bool = False) -> Tensor:
+    """Finite rows, of which there is at least one. A flat array is points on a line."""
+    points = as_tensor(name, values, like)
+    points = points[:, None] if points.dim() == 1 else points
+    if points.dim() < 2 or (points.dim() > 2 and not batched) or not points.numel():
+        raise InputError(
+            f"expected {name} to have shape ({'..., ' * batched}n, dim), not empty; got {tuple(points.shape)}"
+        )
+    if like is not None and like.dim() > 1 and points.shape[-1] != like.shape[-1]:
+        raise InputError(f"expected {name} to have {like.shape[-1]} coordinates, got {points.shape[-1]}")
+    if not np.isfinite(float(points.detach().sum(dtype=torch.float64))):
+        raise InputError(f"{name} holds NaN or infinity")
+    return points
+
+
+def as_weights(name: str, values: Array | None, count: int, like: Tensor) -> Tensor:
+    """(..., count), none negative and not all zero; by default uniform."""
+    if values is None:
+        return like.new_full((count,), 1 / count)
+    weights = as_tensor(name, values, like)
+    if weights.shape[-1:] != (count,):
+        raise InputError(
+            f"expected {name} to have a weight for each of {count} points, got "
+            f"{weights.shape[-1] if weights.dim() else 1}"
+        )
+    if not (weights.isfinite().all() and weights.min() >= 0):
+        raise InputError(f"{name} has a weight that is negative, NaN or infinite")
+    if not (weights.sum(-1) > 0).all():
+        raise InputError(f"{name} is empty: all its weights are zero")
+    return weights
+
+
+def like_input(original: Any, result: Tensor) -> Any:
+    return result if isinstance(original, Tensor) else result.detach().cpu().numpy()[()]
+
+
+def check_positive(**values: float | None) -> None:
+    for name, value in values.items():
+        if value is not None and not 0 < value < np.inf:
+            raise InputError(f"expected {name} to be above 0, got {value}")
