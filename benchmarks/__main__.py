@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 
 import lwot_ext
 
-from . import accuracy, commands, discrete, importing, location, waves
+from . import accuracy, commands, discrete, gallery, importing, location, waves
 from .results import collect, markdown, ratio_table
 
 ROOT = Path(__file__).parents[1]
@@ -105,6 +105,7 @@ SECTIONS = {
     f"waves {DEVICE}": lambda: waves.waves_table(DEVICE),
     "sinkhorn": discrete.sinkhorn_table,
     "adapters": discrete.adapters_table,
+    "gallery": gallery.gallery_table,
     "importing": importing.importing_table,
     "commands": commands.commands_table,
     "location": lambda: location.outside_table(DOCS / "images" / "error-against-labels.png"),

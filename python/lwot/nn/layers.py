@@ -45,12 +45,14 @@ class ConvBlock(nn.Module):
 
 
 class Perceptron(nn.Sequential):
-    """Dense layers of these sizes, with a smooth activation between them."""
+    """Dense layers of these sizes, with an activation between them."""
 
-    def __init__(self, *sizes: int, generator: torch.Generator | None = None) -> None:
+    def __init__(
+        self, *sizes: int, generator: torch.Generator | None = None, activation: type[nn.Module] = nn.SiLU
+    ) -> None:
         layers = [
             own
             for pair in itertools.pairwise(sizes)
-            for own in (Dense(*pair, generator=generator), nn.SiLU())
+            for own in (Dense(*pair, generator=generator), activation())
         ]
         super().__init__(*layers[:-1])

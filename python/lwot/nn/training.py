@@ -59,8 +59,10 @@ class Adam:
         *,
         steps: int = 0,
         decay: float = 0.0,
+        betas: tuple[float, float] = (0.9, 0.999),
     ) -> None:
         self.parameters, self._convex_start = list(parameters), convex_start
+        self._betas = betas
         self._rate, self._steps, self._decay, self._taken = rate, steps, decay, 0
         weights = torch.cat([parameter.detach().flatten(1) for parameter in self.parameters], 1)
         pieces = weights.split([parameter[0].numel() for parameter in self.parameters], 1)
@@ -80,7 +82,9 @@ class Adam:
             self._rates.fill_(rate)
         if self._decay:
             self._state.weights.mul_(1 - rate * self._decay)
-        lwot_ext.adam_step_(self._state, gradient, self._rates, convex_start=self._convex_start)
+        lwot_ext.adam_step_(
+            self._state, gradient, self._rates, betas=self._betas, convex_start=self._convex_start
+        )
 
 
 def minimise(losses: Tensor, *optimisers: Adam) -> Tensor:

@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor
 
-from ..nn import Adam, Perceptron, minimise, stack
 from .solver import solve
 
 
@@ -35,44 +34,3 @@ def _squared_distances(one: Tensor, other: Tensor) -> Tensor:
 def _relative(one: Tensor, other: Tensor) -> Tensor:
     costs = _squared_distances(one, other)
     return costs / (costs.mean((1, 2), keepdim=True) + 1e-12)
-
-
-class Critic:
-    """Estimates the Wasserstein-1 distance by a network whose slope is penalised (Gulrajani et al., 2017)."""
-
-    def __init__(
-        self,
-        like: Tensor,
-        generator: torch.Generator,
-        steps: int = 3,
-        rate: float = 3e-3,
-        penalty: float = 10.0,
-    ) -> None:
-        """`like` is a batch, (models, rows, features)."""
-        self.network = stack([Perceptron(like.shape[2], 64, 1, generator=generator) for _ in like]).to(
-            like.device
-        )
-        self._optimiser, self._generator, self._steps, self._penalty = (
-            Adam(self.network.parameters(), rate),
-            generator,
-            steps,
-            penalty,
-        )
-
-    def distance(self, one: Tensor, other: Tensor) -> Tensor:
-        """Trains the critic on these, then gives its estimate, which is differentiable in them."""
-        a, b = one.detach(), other.detach()
-        for _ in range(self._steps):
-            partners = b[:, torch.randint(b.shape[1], a.shape[1:2], generator=self._generator)]
-            between = a.lerp(
-                partners, torch.rand(*a.shape[:2], 1, generator=self._generator).to(a)
-            ).requires_grad_()
-            [slopes] = torch.autograd.grad(self.network(between).sum(), between, create_graph=True)
-            minimise(
-                self._penalty * (slopes.norm(dim=2) - 1).relu().square().mean(1) - self._gap(a, b),
-                self._optimiser,
-            )
-        return self._gap(one, other)
-
-    def _gap(self, one: Tensor, other: Tensor) -> Tensor:
-        return self.network(one).mean((1, 2)) - self.network(other).mean((1, 2))

@@ -43,6 +43,12 @@ class CostMatrix(Geometry):
         if len(self.shape) < 2 or not self.like.numel():
             raise InputError(f"expected cost_matrix to have shape (..., n, m), not empty; got {self.shape}")
 
+    def softmin(self, h: Tensor, reg: float, over_rows: bool = False) -> Tensor:
+        if len(self.shape) > 2 or h.dim() < 2:
+            return super().softmin(h, reg, over_rows)
+        costs = self.like.to(h) - (least := self.like.detach().min())
+        return least - reg * _log_product(h / reg, (costs if over_rows else costs.T) / -reg)
+
     def matrix(self) -> Tensor:
         return self.like
 
@@ -117,14 +123,32 @@ class Grid(Geometry):
         if not nodes:
             raise InputError("expected at least one axis")
         self.like, self.sizes = nodes[0], tuple(map(len, nodes))
+        self.axes, self._gibbs = nodes, dict[float, list[Tensor]]()
         self.costs = [(own[:, None] - own).square().to(self.like) for own in nodes]
         self.shape = (math.prod(self.sizes),) * 2
 
     def softmin(self, h: Tensor, reg: float, over_rows: bool = False) -> Tensor:
         exponents = (h / reg).unflatten(-1, self.sizes)
+        if (quick := self._without_logarithms(exponents, reg)) is not None:
+            return -reg * quick
         for cost in reversed(self.costs):
             exponents = _log_product(exponents, -cost.to(h) / reg).movedim(-1, -len(self.sizes))
         return -reg * exponents.flatten(-len(self.sizes))
+
+    def _without_logarithms(self, exponents: Tensor, reg: float) -> Tensor | None:
+        """All the axes between one exponential and one logarithm, or None if that would underflow."""
+        if exponents.dtype != torch.float64:
+            return None
+        if reg not in self._gibbs:
+            self._gibbs = {
+                reg: [torch.threshold((cost.to(exponents) / -reg).exp(), 1e-150, 0) for cost in self.costs]
+            }
+        axes = tuple(range(-len(self.sizes), 0))
+        top = exponents.detach().amax(axes, keepdim=True)
+        sums = (exponents - top).clamp(min=-340).exp()
+        for gibbs in reversed(self._gibbs[reg]):
+            sums = (sums @ gibbs).movedim(-1, axes[0])
+        return (sums.log() + top).flatten(axes[0]) if sums.min() > 1e-130 else None
 
     def matrix(self) -> Tensor:
         total = self.costs[0]

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from ..nn import minimise
-from ..ot.alignment import Critic, joint_plan, moving_cost
+from ..ot.alignment import joint_plan, moving_cost
+from ..ot.critic import Critic
 from .batches import Batches
 from .network import Adaptable
 from .recipes import Recipe

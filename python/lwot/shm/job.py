@@ -58,7 +58,8 @@ class Job:
     def sharing(self) -> Hashable:
         """Settled jobs for which this is equal do some of their work together."""
         if find_recipe(self.recipe).is_paper:
-            return self.recipe, self.seed, METHODS[self.method or ""].starts_from or self.method
+            method = METHODS[self.method or ""]
+            return self.recipe, self.seed, (method.starts_from or self.method) if method.stacks else id(self)
         return self.recipe, self.seed, self.source, self.target, repr(self.twin), self.false_alarms
 
     def identity(self) -> str:

@@ -122,6 +122,7 @@ class Method:
     frozen: FitMap | None = (
         None  # what the default recipe runs in its place, on features that no longer change
     )
+    stacks: bool = True  # a model comes out the same whatever others train beside it
     starts_from: str | None = None  # the method whose trained network it takes over
 
     @property
@@ -143,10 +144,14 @@ METHODS = {
         uses_unlabelled=True,
         frozen=transport_alone,
     ),
-    "otda": Method("OTDA", ("source", "target"), otda, uses_unlabelled=True, starts_from="source-only"),
-    "jdot": Method("JDOT", ("source", "target"), jdot, uses_unlabelled=True, starts_from="source-only"),
-    "deepjdot": Method("DeepJDOT", ("source", "target"), deep_jdot, uses_unlabelled=True),
-    "wdgrl": Method("WDGRL", ("source", "target"), wdgrl, uses_unlabelled=True),
+    "otda": Method(
+        "OTDA", ("source", "target"), otda, uses_unlabelled=True, stacks=False, starts_from="source-only"
+    ),
+    "jdot": Method(
+        "JDOT", ("source", "target"), jdot, uses_unlabelled=True, stacks=False, starts_from="source-only"
+    ),
+    "deepjdot": Method("DeepJDOT", ("source", "target"), deep_jdot, uses_unlabelled=True, stacks=False),
+    "wdgrl": Method("WDGRL", ("source", "target"), wdgrl, uses_unlabelled=True, stacks=False),
 }
 AUTO = "auto"  # whichever does best in cross-validation
 

@@ -7,8 +7,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ...nn import Adam, Perceptron, minimise, run_training, stack
-from ..alignment import Critic, joint_plan, moving_cost
+from ..alignment import joint_plan, moving_cost
 from ..arrays import check_positive
+from ..critic import Critic
 from .base import Adapter, Task
 
 

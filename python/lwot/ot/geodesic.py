@@ -1,0 +1,188 @@
+"""Principal geodesic analysis: the few ways of moving mass that explain most of a set of histograms."""
+
+import itertools
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..errors import InputError
+from ..nn import Adam, Perceptron, minimise, run_training, stack
+from .arrays import Array, as_points, check_positive, like_input
+from .geometry import Grid
+from .histograms import as_histograms, barycentre, geometry_of
+from .solver import sinkhorn_divergence, solve
+
+_LEVELS_PER_BIN, _PAIRS, _EMBEDDING, _AT_ONCE = 4, 1500, 16, 2**23
+
+
+class GeodesicPCA:
+    """PCA in coordinates where Euclidean distance is, or is near, the Wasserstein distance.
+
+    "exact" is for one dimension, where those are the quantiles (Bigot et al., 2017). "regularised" takes the
+    entropic maps from the barycentre, so its curves are the generalised geodesics of Seguy and Cuturi (2015).
+    "embedding" learns the coordinates, and their inverse (Courty et al., 2018). After `fit`, `explained` is
+    each component's share of the variance.
+    """
+
+    def __init__(
+        self,
+        components: int = 2,
+        method: Literal["exact", "regularised", "embedding"] | None = None,
+        reg: float = 2e-3,
+        grid: Grid | None = None,
+        steps: int = 800,
+        seed: int = 0,
+    ) -> None:
+        check_positive(components=components, reg=reg, steps=steps)
+        if method not in (None, "exact", "regularised", "embedding"):
+            raise InputError(f"expected the method exact, regularised or embedding, got {method!r}")
+        self.components, self.method, self.reg, self._given, self.steps, self.seed = (
+            components,
+            method,
+            reg,
+            grid,
+            steps,
+            seed,
+        )
+
+    def fit(self, histograms: Array) -> "GeodesicPCA":
+        data = as_histograms("histograms", histograms).detach().double()
+        grid, self._bins = geometry_of(data, self._given), tuple(data.shape[1:])
+        self._method = self.method or ("exact" if len(self._bins) == 1 else "regularised")
+        if (
+            not isinstance(grid, Grid)
+            or grid.sizes != self._bins
+            or min(self._bins) < 2
+            or (self._method == "exact" and len(self._bins) > 1)
+        ):
+            raise InputError(
+                f"expected histograms on a Grid of their shape, in one dimension for the exact method; got "
+                f"{self._bins}"
+            )
+        self._grid, self._nodes = (
+            grid,
+            torch.stack(torch.meshgrid(*grid.axes, indexing="ij"), -1).flatten(0, -2).to(data),
+        )
+        if self._method == "regularised":
+            self._centre = barycentre(data, reg=self.reg, geometry=grid, tolerance=1e-3).flatten()
+        elif self._method == "embedding":
+            self._learn_embedding(data.flatten(1))
+        coordinates = self._coordinates(data.flatten(1))
+        self._mean = coordinates.mean(0)
+        _, sizes, axes = torch.linalg.svd(coordinates - self._mean, full_matrices=False)
+        self._axes, self.explained = (
+            axes[: self.components],
+            (sizes**2 / (sizes.square().sum() + 1e-300))[: self.components].cpu().numpy(),
+        )
+        return self
+
+    def transform(self, histograms: Array) -> Any:
+        data = as_histograms("histograms", histograms, self._bins).detach().to(self._mean)
+        return like_input(histograms, (self._coordinates(data.flatten(1)) - self._mean) @ self._axes.T)
+
+    @torch.no_grad()
+    def inverse_transform(self, scores: Array) -> Any:
+        coordinates = (
+            self._mean + as_points("scores", scores, self._mean.new_empty(0, len(self._axes))) @ self._axes
+        )
+        if self._method == "embedding":
+            rows = self._decoder(coordinates.float()[None])[0].softmax(1).double()
+        elif self._method == "exact":
+            rows = self._binned(
+                coordinates[..., None] * coordinates.shape[1] ** 0.5, 1 / coordinates.shape[1]
+            )
+        else:
+            rows = self._binned(
+                coordinates.unflatten(1, self._nodes.shape) / self._centre.sqrt()[:, None].clamp(min=1e-150),
+                self._centre,
+            )
+        return like_input(scores, rows.unflatten(1, self._bins))
+
+    @torch.no_grad()
+    def _coordinates(self, rows: Tensor) -> Tensor:
+        rows = rows / rows.sum(1, keepdim=True)
+        if self._method == "embedding":
+            return self._encoder(self._inputs(rows))[0].double()
+        if self._method == "exact":
+            nodes, count = self._nodes[:, 0].cpu().numpy(), _LEVELS_PER_BIN * rows.shape[1]
+            edges = np.interp(np.arange(len(nodes) + 1) - 0.5, np.arange(len(nodes)), nodes)
+            levels, sums = (
+                (np.arange(count) + 0.5) / count,
+                torch.nn.functional.pad(rows.cumsum(1), (1, 0)).cpu().numpy(),
+            )
+            return torch.from_numpy(
+                np.array([np.interp(levels, own, edges) for own in sums]) / count**0.5
+            ).to(rows)
+        maps = []
+        for some in rows.split(max(1, _AT_ONCE // rows.shape[1] ** 2)):
+            g = solve(
+                a=self._centre,
+                b=some[0] if len(some) == 1 else some,
+                reg=self.reg,
+                geometry=self._grid,
+                tolerance=1e-4,
+            ).potentials[1]
+            h, above = (
+                g.view_as(some) + self.reg * some.log(),
+                self._nodes - (lowest := self._nodes.amin(0) - 1),
+            )
+            # A mean under the plan is a ratio of two of the geometry's sums.
+            sums = self._grid.softmin(h[:, None] + self.reg * above.T.log(), self.reg)
+            maps.append(((self._grid.softmin(h, self.reg)[:, None] - sums) / self.reg).exp().mT + lowest)
+        return (torch.cat(maps) * self._centre.sqrt()[:, None]).flatten(1)
+
+    def _binned(self, places: Tensor, masses: Tensor | float) -> Tensor:
+        """Shares each mass, at (count, masses, axes), among the nodes around it."""
+        rows, sides = places.new_zeros(len(places), len(self._nodes)), []
+        for axis, own in zip(self._grid.axes, places.unbind(2), strict=True):
+            below = (torch.searchsorted(axis.to(own), own.contiguous()) - 1).clamp(0, len(axis) - 2)
+            share = ((own - axis[below]) / (axis[below + 1] - axis[below])).clamp(0, 1)
+            sides.append([(below, 1 - share), (below + 1, share)])
+        for corner in itertools.product(*sides):
+            index, weight = torch.zeros_like(below), masses * torch.ones_like(share)
+            for size, (own, part) in zip(self._bins, corner, strict=True):
+                index, weight = index * size + own, weight * part
+            rows.scatter_add_(1, index, weight)
+        return rows
+
+    def _inputs(self, rows: Tensor) -> Tensor:
+        return (rows.sqrt() * 4).float()[None]
+
+    @torch.enable_grad()
+    def _learn_embedding(self, rows: Tensor) -> None:
+        generator, bins = torch.Generator().manual_seed(self.seed), rows.shape[1]
+        pairs = torch.randint(
+            len(rows), (2, min(_PAIRS, len(rows) ** 2, max(200, 2**26 // bins**2))), generator=generator
+        )
+        options: dict[str, Any] = {"reg": 5 * self.reg, "geometry": self._grid, "tolerance": 1e-3}
+        squares = [
+            sinkhorn_divergence(a=rows[own[0].squeeze()], b=rows[own[1].squeeze()], **options).reshape(-1)
+            for own in pairs.split(max(1, _AT_ONCE // bins**2), 1)
+        ]
+        distances = torch.cat(squares).sqrt().float()
+        distances /= distances.mean() + 1e-30
+        self._encoder, self._decoder = (
+            stack([Perceptron(*sizes, generator=generator)]).to(rows.device)
+            for sizes in ((bins, 96, _EMBEDDING), (_EMBEDDING, 96, bins))
+        )
+        optimiser, inputs = (
+            Adam([*self._encoder.parameters(), *self._decoder.parameters()], 1e-2, steps=self.steps),
+            self._inputs(rows),
+        )
+
+        def step(_: int) -> Tensor:
+            some = torch.randint(len(distances), (64,), generator=generator)
+            codes = self._encoder(inputs[:, chosen := pairs[:, some].flatten()])
+            stress = (
+                ((torch.sub(*codes.chunk(2, 1)).square().sum(2) + 1e-8).sqrt() - distances[some])
+                .square()
+                .mean(1)
+            )
+            return minimise(
+                10 * stress - (rows[chosen].float() * self._decoder(codes).log_softmax(2)).sum(2).mean(1),
+                optimiser,
+            )
+
+        run_training(self.steps, step)
