@@ -26,6 +26,17 @@ def median_seconds(function, repeats):
     return statistics.median(times)
 
 
+def seconds_and_gigabytes(arguments, folder=None):
+    """Of a new Python. A small process starts it, as a child's peak memory begins at its parent's."""
+    launcher = (
+        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], stdout=2, check=True);"
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    start, command = time.perf_counter(), [sys.executable, "-c", launcher, sys.executable, *arguments]
+    peak = subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, check=True).stdout
+    return time.perf_counter() - start, int(peak) / 1e6
+
+
 def fleet(count):
     return (
         "fleet source.h5 "

@@ -1,8 +1,6 @@
 """Sinkhorn, the maps and the adapters, beside POT, GeomLoss, OTT-JAX and skada."""
 
 import functools
-import subprocess
-import sys
 import warnings
 
 import numpy as np
@@ -11,16 +9,14 @@ import torch
 
 import lwot
 
-from .commands import median_seconds
+from .commands import median_seconds, seconds_and_gigabytes
 from .results import markdown, three_digits
 
 TOLERANCE = 1e-4
 LARGE = """
-import resource, time, numpy, lwot
+import numpy, lwot
 x, y = numpy.random.default_rng(0).normal(size=(2, 50_000, 3)).astype("f4")
-start = time.perf_counter()
 assert lwot.ot.solve(x, y + 1, reg=1.0).converged
-print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6)
 """
 
 
@@ -115,9 +111,7 @@ def sinkhorn_table():
         )
         cells = [three_digits(1e3 * own) if own else "misses" for own in (seconds, *peers.values())]
         rows.append([title, *cells, f"**{min(filter(None, peers.values())) / seconds:.1f}×**"])
-    seconds, memory = map(
-        float, subprocess.run([sys.executable, "-c", LARGE], capture_output=True, check=True).stdout.split()
-    )
+    seconds, memory = seconds_and_gigabytes(["-c", LARGE])
     rows.append(
         [
             f"50,000 points of 3, reg 1, to 10⁻⁴, in {memory:.2f} GB",

@@ -2,10 +2,7 @@
 
 import dataclasses
 import os
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +12,7 @@ import lwot
 from lwot.data.readers import Recording
 from lwot.shm.recipes import WAVES
 
-from .commands import median_seconds
+from .commands import median_seconds, seconds_and_gigabytes
 from .results import markdown, three_digits
 
 HEADER = "file,channel,record,actuator,sensor,healthy,sampling_rate,frequency\n"
@@ -45,13 +42,8 @@ def csv_rows(folder, files, rows):
 
 
 def command(folder, line):
-    start = time.perf_counter()
-    process = subprocess.Popen(
-        [sys.executable, "-m", "lwot", *line.split()], cwd=folder, stdout=subprocess.DEVNULL
-    )
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
-    return [three_digits(time.perf_counter() - start), "", f"{usage.ru_maxrss / 1e6:.2f}"]
+    seconds, memory = seconds_and_gigabytes(["-m", "lwot", *line.split()], folder)
+    return [three_digits(seconds), "", f"{memory:.2f}"]
 
 
 def large_rows(folder, records):

@@ -37,7 +37,7 @@ def test_examples_run(page, run):
             said = [run(line.removeprefix("lwot ")) for line in code.splitlines()]
     if page.stem == "walkthrough":
         assert re.search(r"Damage found.\nIn record later 2, of 2026-04-06: x (9[5-9]|10[0-5])", said[-1])
-    for picture in re.findall(r'savefig\("(.*?)"', page.read_text("utf-8")):
+    for picture in re.findall(r'savefig\(\s*"(.*?)"', page.read_text("utf-8")):
         assert f"(images/{picture})" in page.read_text("utf-8")
         if os.environ.get("LWOT_KEEP_PICTURES"):
             shutil.copy(picture, ROOT / "docs" / "images")

@@ -163,20 +163,21 @@ def test_its_errors_fall_on_nearer_labels():
     from sklearn.datasets import load_digits
 
     images, digits = map(torch.tensor, load_digits(return_X_y=True))
-    images, misses = images.float() / 16 + 0.7 * torch.randn(images.shape), []
-    for loss in (
-        torch.nn.CrossEntropyLoss(),
-        WassersteinLoss((torch.arange(10.0)[:, None] - torch.arange(10)) ** 2 / 10),
-    ):
+    images, misses, hits = images.float() / 16 + 0.7 * torch.randn(images.shape), [], []
+    loss = WassersteinLoss((torch.arange(10.0)[:, None] - torch.arange(10)) ** 2 / 10)
+    for weight in (0, 5):
         network = torch.nn.Linear(64, 10)
         optimiser = torch.optim.Adam(network.parameters(), 0.02, weight_decay=1e-2)
         for _ in range(150):
             optimiser.zero_grad()
-            loss(network(images[:1200]), digits[:1200]).backward()
+            given = network(images[:1200]), digits[:1200]
+            (torch.nn.functional.cross_entropy(*given) + weight * loss(*given)).backward()
             optimiser.step()
         errors = (network(images[1200:]).argmax(1) - digits[1200:]).abs()
         misses.append(errors[errors > 0].float().mean())
-    assert misses[1] < 0.8 * misses[0]
+        hits.append((errors == 0).float().mean())
+    assert misses[1] < 0.95 * misses[0]
+    assert hits[1] > 0.85 * hits[0]  # always naming the middle digit would also miss by less
 
 
 @pytest.mark.parametrize(

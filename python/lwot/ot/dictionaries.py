@@ -72,7 +72,7 @@ class Dictionary:
     @torch.enable_grad()
     def _codes(self, rows: Tensor, *learnt: nn.Parameter) -> Tensor:
         logits = nn.Parameter(rows.new_zeros(1, len(rows), self.count))
-        self._solved = None
+        self._solved: Transport | None = None
 
         def descend(steps: int, *others: nn.Parameter) -> None:
             optimiser, self._fitting = Adam([logits, *others], 0.3, steps=steps), bool(others)
@@ -102,8 +102,6 @@ class WassersteinNMF(Dictionary):
     With `learn_metric`, on a grid, it also learns `metric`: a weight for each axis, with a product of 1, so
     that the shifts which the data make most cost least (after Zen et al., 2014).
     """
-
-    _solved: Transport | None
 
     def __init__(self, atoms: int, *arguments: Any, learn_metric: bool = False, **options: Any) -> None:
         super().__init__(atoms, *arguments, **options)

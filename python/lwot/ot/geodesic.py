@@ -108,12 +108,12 @@ class GeodesicPCA:
         if self._method == "exact":
             nodes, count = self._nodes[:, 0].cpu().numpy(), _LEVELS_PER_BIN * rows.shape[1]
             edges = np.interp(np.arange(len(nodes) + 1) - 0.5, np.arange(len(nodes)), nodes)
-            levels, sums = (
+            levels, totals = (
                 (np.arange(count) + 0.5) / count,
                 torch.nn.functional.pad(rows.cumsum(1), (1, 0)).cpu().numpy(),
             )
             return torch.from_numpy(
-                np.array([np.interp(levels, own, edges) for own in sums]) / count**0.5
+                np.array([np.interp(levels, own, edges) for own in totals]) / count**0.5
             ).to(rows)
         maps = []
         for some in rows.split(max(1, _AT_ONCE // rows.shape[1] ** 2)):
