@@ -160,7 +160,10 @@ def adapter_pairs(n):
         ),
         f"Linear joint map (exact), {few}": joint("linear"),
         f"Gaussian joint map (exact), {few}": joint("gaussian"),
-        f"OTDA, {n:,}": (otda(reg=1.0), pot(ot.da.SinkhornTransport(1.0, "sinkhorn", tol=1e-5 / n**0.5))),
+        f"OTDA, {n:,}": (
+            otda(reg=1.0),
+            pot(ot.da.SinkhornTransport(1.0, "sinkhorn", tol=1e-5 / n**0.5, out_of_sample_map="ferradans")),
+        ),
         f"OTDA, group lasso, {n:,}": (
             otda(reg=1.0, penalty="group-lasso", strength=5),
             pot(ot.da.SinkhornL1l2Transport(1.0, 5)),
@@ -171,7 +174,7 @@ def adapter_pairs(n):
         ),
         f"OTDA, Laplacian (exact), {few}": (
             otda(few, reg=None, penalty="laplacian", strength=few),
-            pot(ot.da.EMDLaplaceTransport(reg_lap=few, max_inner_iter=20), few),
+            pot(ot.da.EMDLaplaceTransport(reg_lap=few, max_iter=20), few),
         ),
         f"JDOT beside skada's, {n:,}": (
             lambda: o.JDOT(Ridge()).fit(x, values, y),

@@ -27,20 +27,23 @@ def blobs(count, side):
 
 
 def barycentres(data, reg):
-    """Each side has the loosest tolerance that comes within 10⁻⁴ of the answer."""
+    """Each side runs the fewest iterations that come within 10⁻⁴ of the answer."""
     weights, axis = np.full(len(data), 1 / len(data)), np.linspace(0, 1, data.shape[1])[:, None]
     answer = lwot.ot.barycentre(data, reg=reg, tolerance=1e-9)
 
-    def theirs(tolerance):
+    def theirs(count):
         if data.ndim == 2:
-            return ot.barycenter(data.T, ot.dist(axis), reg, weights, stopThr=tolerance)
-        return ot.bregman.convolutional_barycenter2d(data, reg, weights, stopThr=tolerance, stabThr=1e-300)
+            return ot.barycenter(data.T, ot.dist(axis), reg, weights, numItermax=count, stopThr=0)
+        return ot.bregman.convolutional_barycenter2d(
+            data, reg, weights, numItermax=count, stopThr=0, stabThr=1e-300
+        )
 
-    def loosest(run):
-        tolerance = next(own for own in 0.1 ** np.arange(1, 13) if np.abs(run(own) - answer).sum() < 1e-4)
-        return timed(lambda: run(tolerance))
+    def fewest(run):
+        counts = np.unique(np.geomspace(2, 1000, 40).astype(int)).tolist()
+        count = next(own for own in counts if np.abs(run(own) - answer).sum() < 1e-4)
+        return timed(lambda: run(count))
 
-    return loosest(lambda own: lwot.ot.barycentre(data, reg=reg, tolerance=own)), loosest(theirs)
+    return fewest(lambda own: lwot.ot.barycentre(data, reg=reg, iterations=own)), fewest(theirs)
 
 
 def discriminants(count):

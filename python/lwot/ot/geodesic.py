@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
+from sklearn.utils.extmath import randomized_svd
 from torch import Tensor
 
 from ..errors import InputError
@@ -71,11 +72,10 @@ class GeodesicPCA:
             self._learn_embedding(data.flatten(1))
         coordinates = self._coordinates(data.flatten(1))
         self._mean = coordinates.mean(0)
-        _, sizes, axes = torch.linalg.svd(coordinates - self._mean, full_matrices=False)
-        self._axes, self.explained = (
-            axes[: self.components],
-            (sizes**2 / (sizes.square().sum() + 1e-300))[: self.components].cpu().numpy(),
-        )
+        centred = (coordinates - self._mean).cpu().numpy()
+        _, sizes, axes = randomized_svd(centred, self.components, random_state=self.seed)
+        self._axes = torch.from_numpy(axes).to(self._mean)
+        self.explained = sizes**2 / (np.vdot(centred, centred) + 1e-300)
         return self
 
     def transform(self, histograms: Array) -> Any:

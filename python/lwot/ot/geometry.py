@@ -11,7 +11,7 @@ import lwot_ext
 from ..errors import InputError
 from .arrays import Array, as_points, as_tensor
 
-_ENTRIES_AT_ONCE = 2**22
+_ENTRIES_AT_ONCE, _LIFT = 2**22, 340.0
 
 
 class Geometry:
@@ -139,16 +139,22 @@ class Grid(Geometry):
         """All the axes between one exponential and one logarithm, or None if that would underflow."""
         if exponents.dtype != torch.float64:
             return None
+        # Both factors lie within exp(±_LIFT), so products use all of float64's range and none is subnormal.
         if reg not in self._gibbs:
             self._gibbs = {
-                reg: [torch.threshold((cost.to(exponents) / -reg).exp(), 1e-150, 0) for cost in self.costs]
+                reg: [
+                    (cost.to(exponents) / -reg).add_(_LIFT).clamp_(min=-_LIFT).exp_() for cost in self.costs
+                ]
             }
         axes = tuple(range(-len(self.sizes), 0))
-        top = exponents.detach().amax(axes, keepdim=True)
-        sums = (exponents - top).clamp(min=-340).exp()
-        for gibbs in reversed(self._gibbs[reg]):
-            sums = (sums @ gibbs).movedim(-1, axes[0])
-        return (sums.log() + top).flatten(axes[0]) if sums.min() > 1e-130 else None
+        shift = exponents.detach().amax(axes, keepdim=True) - _LIFT
+        *others, last = self._gibbs[reg]
+        sums = (exponents - shift).clamp(min=-_LIFT).exp() @ last
+        for gibbs in reversed(others):
+            sums = (sums.movedim(-1, axes[0]) * math.exp(-_LIFT)).clamp(min=math.exp(-_LIFT)) @ gibbs
+        if sums.min().item() < 1e20:  # what was clamped is then too large a part
+            return None
+        return (sums.movedim(-1, axes[0]).log() + (shift - _LIFT)).flatten(axes[0])
 
     def matrix(self) -> Tensor:
         total = self.costs[0]

@@ -8,7 +8,7 @@ from ..errors import InputError
 from .arrays import Array, as_points, check_positive, like_input
 from .histograms import as_histograms
 
-_ENTRIES_AT_ONCE = 2**22
+_ENTRIES_AT_ONCE = 2**19
 
 
 def unmix_spectra(
@@ -43,22 +43,23 @@ def unmix_spectra(
         (bins[:, None] - pitches).square(), (bins[:, None] - harmonics * pitches).square() + harmonics * each
     )
 
-    def assigned(own: torch.Tensor) -> torch.Tensor:
-        return (
-            (own / -reg).softmax(-1)
-            if reg
-            else torch.zeros_like(own).scatter_(-1, own.argmin(-1, keepdim=True), 1)
-        )
+    def carried(own: torch.Tensor, costs: torch.Tensor) -> torch.Tensor:
+        if reg:
+            return (own[:, None] @ (costs / -reg).softmax(-1))[:, 0]
+        nearest = costs.min(-1).indices.expand_as(own)
+        return own.new_zeros(len(own), len(pitches)).scatter_add_(1, nearest, own)
 
-    found = shares @ assigned(costs)
+    found = carried(shares, costs)
     if sparsity:
-        size = max(1, _ENTRIES_AT_ONCE // costs.numel())
+        unsettled, size = (
+            torch.arange(len(found), device=found.device),
+            max(1, _ENTRIES_AT_ONCE // costs.numel()),
+        )
         for _ in range(10):  # each step minimises the penalty's tangent
-            slopes = (sparsity / 2 * (found + 1e-6).rsqrt()).split(size)
-            found = torch.cat(
-                [
-                    (own[:, None] @ assigned(costs + slope[:, None]))[:, 0]
-                    for own, slope in zip(shares.split(size), slopes, strict=True)
-                ]
-            )
+            before = found[unsettled]
+            for some in unsettled.split(size):
+                found[some] = carried(
+                    shares[some], costs + (sparsity / 2 * (found[some, None] + 1e-6).rsqrt())
+                )
+            unsettled = unsettled[(found[unsettled] - before).abs().sum(1) > 1e-4]
     return like_input(spectra, found)
