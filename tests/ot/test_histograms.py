@@ -58,6 +58,12 @@ def test_barycentres_agree_with_pot():
     )
 
 
+def test_the_default_regularisation_follows_the_units():
+    rows = bump(np.array([0.2, 0.6]), 0.05)
+    for geometry in (Grid(300 * BINS), (300 * (BINS[:, None] - BINS)) ** 2):
+        np.testing.assert_allclose(barycentre(rows, geometry=geometry), barycentre(rows), atol=1e-6)
+
+
 def test_shifted_atoms_are_recovered_better_than_by_nmf():
     random, centres = np.random.default_rng(0), np.array([0.2, 0.5, 0.8])
     data = np.einsum(
@@ -188,6 +194,9 @@ def test_its_errors_fall_on_nearer_labels():
         (lambda: barycentre([[0.5, 0.5], [1, 3]]), "histograms to sum to 1, but number 1 sums to 4"),
         (lambda: barycentre(np.eye(2), [1, 1, 1]), "weights to have a weight for each of 2"),
         (lambda: barycentre(np.eye(2), geometry=Grid(range(3))), "geometry to be between 2 bins"),
+        (lambda: barycentre(np.full((1, 2, 4), 1 / 8), geometry=Grid(range(4), range(2))), "a grid of"),
+        (lambda: GeodesicPCA(grid=Grid([2, 1, 0])).fit(np.eye(3)), "a rising Grid"),
+        (lambda: GeodesicPCA().transform(np.eye(3)), "not been fitted"),
         (lambda: WassersteinNMF(3).fit(np.eye(2)), "at least 3 histograms"),
         (lambda: GeodesicPCA().fit(np.eye(3)).transform(np.eye(4)), r"histograms to have shape \(count, 3\)"),
         (lambda: unmix_spectra(np.eye(3), [1, 2], [1]), "frequencies for the 3 bins"),

@@ -4,6 +4,8 @@ import skimage.data
 import torch
 from PIL import Image
 from scipy.linalg import eigh, subspace_angles
+from sklearn.datasets import load_digits
+from sklearn.neighbors import KNeighborsClassifier
 
 import lwot
 from lwot.ot import WDA, WGAN, blend, solve, train_denoiser, transfer_colours
@@ -19,11 +21,19 @@ def test_wda_finds_the_plane_of_concentric_classes():
     assert np.degrees(subspace_angles(found, turn[:2].T).max()) < 8
 
 
+def test_wda_passes_over_pixels_that_hardly_vary():
+    x, labels = load_digits(return_X_y=True)
+    projected = WDA(6, steps=5).fit(x[:500], labels[:500]).transform(x)
+    assert (
+        KNeighborsClassifier().fit(projected[:500], labels[:500]).score(projected[500:], labels[500:]) > 0.8
+    )
+
+
 def test_wda_tends_to_fishers_direction():
     random, labels = np.random.default_rng(1), np.arange(400) % 2
     x = random.normal(size=(400, 4)) @ random.normal(size=(4, 4)) + labels[:, None] * [2, 1, 0, 0]
     fisher = eigh(np.cov(x.T), sum(np.cov(x[labels == own].T) for own in (0, 1)))[1][:, -1:]
-    assert np.degrees(subspace_angles(WDA(1, 1e5).fit(x, labels).projection, fisher)[0]) < 0.5
+    assert np.degrees(subspace_angles(WDA(1, 1e5, floor=1e-9).fit(x, labels).projection, fisher)[0]) < 0.5
 
 
 @pytest.mark.parametrize("lipschitz", ["penalty", "clipping"])
@@ -102,3 +112,14 @@ def test_image_commands(run):
     assert Image.open("out.jpg").size == (150, 100)
     assert "lie within the image" in run("blend b.png a.png --at 90 20 -o out.png", fails=True)
     assert "also an input" in run("recolour a.png b.png -o a.png", fails=True)
+
+
+def test_transparency_is_kept_and_masks_a_patch(run):
+    image, patch = skimage.data.coffee()[::4, ::4], skimage.data.chelsea()[:40, :40]
+    mask = np.hypot(*np.mgrid[:40, :40] - 20) < 12
+    Image.fromarray(image).save("a.png")
+    Image.fromarray(np.dstack([patch, np.uint8(255 * mask)])).save("b.png")
+    run("blend b.png a.png -o out.png")
+    np.testing.assert_array_equal(Image.open("out.png"), blend(patch, image, mask))
+    run("recolour b.png a.png -o out.png")
+    np.testing.assert_array_equal(Image.open("out.png").getchannel("A"), 255 * mask)

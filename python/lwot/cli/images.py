@@ -22,7 +22,13 @@ def recolour(
 ) -> None:
     """Give an image the colours of another."""
     kind = _kind_of(output, image, palette)
-    _write(lwot.ot.transfer_colours(_read(image), _read(palette)), output, kind)
+    (pixels, alpha), (colours, shown) = _read(image), _read(palette)
+    _write(
+        lwot.ot.transfer_colours(pixels, colours if shown.all() else colours[shown > 0][None]),
+        alpha,
+        output,
+        kind,
+    )
 
 
 @app.command()
@@ -31,7 +37,8 @@ def blend(
     image: Annotated[Path, Argument(metavar="IMAGE")],
     output: NewImage,
     mask: Annotated[
-        Path | None, Option(metavar="MASK.png", help="White where the patch is wanted; by default all of it.")
+        Path | None,
+        Option(metavar="MASK.png", help="White where the patch is wanted; by default where it is opaque."),
     ] = None,
     at: Annotated[tuple[int, int], Option(metavar="ROW COLUMN", help="Of the patch's top left corner.")] = (
         0,
@@ -40,11 +47,9 @@ def blend(
 ) -> None:
     """Paste a patch into an image, with no seam."""
     kind = _kind_of(output, patch, image, *[mask] if mask else [])
-    _write(
-        lwot.ot.blend(_read(patch), _read(image), None if mask is None else _read(mask).mean(2) > 127, at),
-        output,
-        kind,
-    )
+    (pasted, shown), (pixels, alpha) = _read(patch), _read(image)
+    wanted = shown if mask is None else _read(mask)[0].mean(2)
+    _write(lwot.ot.blend(pasted, pixels, wanted > 127, at), alpha, output, kind)
 
 
 def _kind_of(output: Path, *inputs: Path) -> str:
@@ -55,7 +60,8 @@ def _kind_of(output: Path, *inputs: Path) -> str:
     return kinds[output.suffix.lower()]
 
 
-def _read(path: Path) -> Any:
+def _read(path: Path) -> tuple[Any, Any]:
+    """The colours, and the opacity."""
     import numpy as np
     from PIL import Image, ImageOps
 
@@ -66,14 +72,16 @@ def _read(path: Path) -> Any:
     ):
         if image.mode[0] in "IF":
             raise InputError("expected 8 bits for each colour")
-        return np.asarray(ImageOps.exif_transpose(image).convert("RGB"))
+        pixels = np.asarray(ImageOps.exif_transpose(image).convert("RGBA"))
+    return pixels[..., :3], pixels[..., 3]
 
 
-def _write(pixels: Any, path: Path, kind: str) -> None:
+def _write(pixels: Any, alpha: Any, path: Path, kind: str) -> None:
     from PIL import Image
 
+    image = Image.fromarray(pixels)
+    if kind != "JPEG" and alpha.min() < 255:
+        image.putalpha(Image.fromarray(alpha))
     with atomic(path) as temporary:
-        Image.fromarray(pixels).save(
-            temporary, kind, **{"JPEG": {"quality": 95}, "PNG": {"compress_level": 1}}.get(kind, {})
-        )
+        image.save(temporary, kind, **{"JPEG": {"quality": 95}, "PNG": {"compress_level": 1}}.get(kind, {}))
     print(f"Wrote {path}")

@@ -75,3 +75,8 @@ def check_positive(**values: float | None) -> None:
     for name, value in values.items():
         if value is not None and not 0 < value < np.inf:
             raise InputError(f"expected {name} to be above 0, got {value}")
+
+
+def check_fitted(model: object, attribute: str) -> None:
+    if getattr(model, attribute, None) is None:
+        raise InputError(f"the {type(model).__name__} has not been fitted")

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 from ..errors import InputError
 from ..memory import check_memory
 from ..nn import Adam, minimise, run_training
-from .arrays import Array, check_positive, like_input
+from .arrays import Array, check_fitted, check_positive, like_input
 from .geometry import Geometry, Grid
-from .histograms import as_histograms, geometry_of, projections
+from .histograms import as_histograms, geometry_of, projections, usual_reg
 from .solver import Transport, solve
 
 Self = TypeVar("Self", bound="Dictionary")
@@ -20,10 +20,10 @@ class Dictionary:
     """After `fit`, `atoms` is (atoms, *bins) and `codes` (count, atoms). Both are on the simplex."""
 
     def __init__(
-        self, atoms: int, reg: float = 2e-3, geometry: Geometry | Array | None = None, steps: int = 120
+        self, atoms: int, reg: float | None = None, geometry: Geometry | Array | None = None, steps: int = 120
     ) -> None:
         check_positive(atoms=atoms, reg=reg, steps=steps)
-        self.count, self.reg, self.steps, self._given = atoms, reg, steps, geometry
+        self.count, self._given_reg, self.steps, self._given = atoms, reg, steps, geometry
 
     def fit(self: Self, histograms: Array) -> Self:
         data = as_histograms("histograms", histograms).detach()
@@ -32,6 +32,7 @@ class Dictionary:
             geometry_of(data, self._given),
             data.flatten(1).double(),
         )
+        self.reg = self._given_reg or usual_reg(self._geometry)
         if len(rows) < self.count:
             raise InputError(f"expected at least {self.count} histograms, one for each atom; got {len(rows)}")
         self._logits = nn.Parameter((rows[self._far_apart(rows)] + 0.02 / rows.shape[1]).log()[None])
@@ -45,6 +46,7 @@ class Dictionary:
 
     def transform(self, histograms: Array) -> Any:
         """The codes of new histograms."""
+        check_fitted(self, "codes")
         return like_input(
             histograms,
             self._codes(as_histograms("histograms", histograms, self._bins).detach().flatten(1).double()),
@@ -52,6 +54,7 @@ class Dictionary:
 
     @torch.no_grad()
     def inverse_transform(self, codes: Array) -> Any:
+        check_fitted(self, "codes")
         return like_input(
             codes,
             self._mixed(as_histograms("codes", codes, (self.count,)).to(self._logits)).unflatten(

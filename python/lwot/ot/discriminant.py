@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from ..errors import InputError
-from .arrays import Array, as_points, check_positive, like_input
+from .arrays import Array, as_points, check_fitted, check_positive, like_input
 from .solver import solve
 
 
@@ -16,12 +16,16 @@ class WDA:
     """A projection in which classes are far apart by the cost of entropic transport, and each is near itself.
 
     A small `reg` compares neighbours, so classes need not be convex. A large one gives Fisher's trace ratio.
-    By default it is half the mean variance of a coordinate. After `fit`, `projection` is (dim, components).
+    By default it is half the mean variance in the projection. A direction with less than `floor` of
+    the mean variance counts the rest as noise, so that those which hardly vary cannot win. After `fit`,
+    `projection` is (dim, components).
     """
 
-    def __init__(self, components: int = 2, reg: float | None = None, steps: int = 30) -> None:
-        check_positive(components=components, reg=reg, steps=steps)
-        self.components, self.reg, self.steps = components, reg, steps
+    def __init__(
+        self, components: int = 2, reg: float | None = None, steps: int = 30, floor: float = 0.5
+    ) -> None:
+        check_positive(components=components, reg=reg, steps=steps, floor=floor)
+        self.components, self.reg, self.steps, self.floor = components, reg, steps, floor
 
     def fit(self, x: Array, labels: ArrayLike) -> "WDA":
         points, (names, numbers) = (
@@ -35,11 +39,9 @@ class WDA:
             )
         self._centre = points.mean(0)
         classes = [points[torch.from_numpy(numbers == own)] - self._centre for own in range(len(names))]
-        reg, basis, ratio = (
-            self.reg or float(points.var(0).mean()) / 2,
-            torch.eye(points.shape[1]).to(points),
-            0.0,
-        )
+        basis, covariance = torch.eye(points.shape[1]).to(points), torch.atleast_2d(points.T.cov())
+        variances, axes = torch.linalg.eigh(covariance)
+        lift = 2 * len(names) * axes * (self.floor * variances.mean() - variances).clamp(min=0) @ axes.T
         # The plans and the projection in turn; for fixed plans, the best trace ratio is an eigenproblem. The
         # dimensions go down one or a few at a time, so that each plan is made in a space that holds the
         # answer.
@@ -48,7 +50,9 @@ class WDA:
             *[self.components] * self.steps,
         ]
         for size in sizes:
+            reg = self.reg or float((basis.T @ covariance @ basis).diagonal().mean()) / 2 or 1.0
             within, between = _scatters(classes, basis, reg * basis.shape[1] / self.components)
+            within += lift
             before = basis
             for _ in range(8):
                 ratio = float(
@@ -61,6 +65,7 @@ class WDA:
         return self
 
     def transform(self, x: Array) -> Any:
+        check_fitted(self, "projection")
         return like_input(x, (as_points("x", x, self._basis.T) - self._centre) @ self._basis)
 
 
@@ -72,7 +77,7 @@ def _scatters(classes: list[Tensor], basis: Tensor, reg: float) -> tuple[Tensor,
         for other in range(one, len(classes)):
             cross = (
                 x.T
-                @ solve(projected[one], projected[other], reg=reg, tolerance=1e-5)
+                @ solve(projected[one], projected[other], reg=reg, tolerance=1e-4)
                 .apply(classes[other])
                 .double()
             )

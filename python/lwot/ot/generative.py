@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from ..errors import InputError
 from ..nn import Adam, Perceptron, minimise, run_training, stack
-from .arrays import Array, as_points, as_tensor, check_positive, like_input
+from .arrays import Array, as_points, as_tensor, check_fitted, check_positive, like_input
 from .critic import Critic, Lipschitz
 
 
@@ -62,6 +62,7 @@ class WGAN:
 
     @torch.no_grad()
     def sample(self, count: int) -> Any:
+        check_fitted(self, "losses")
         return like_input(self._like, self._drawn(count)[0] * self._scale + self._centre)
 
     def _drawn(self, count: int) -> Tensor:

@@ -10,9 +10,9 @@ from torch import Tensor
 
 from ..errors import InputError
 from ..nn import Adam, Perceptron, minimise, run_training, stack
-from .arrays import Array, as_points, check_positive, like_input
+from .arrays import Array, as_points, check_fitted, check_positive, like_input
 from .geometry import Grid
-from .histograms import as_histograms, barycentre, geometry_of
+from .histograms import as_histograms, barycentre, geometry_of, usual_reg
 from .solver import sinkhorn_divergence, solve
 
 _LEVELS_PER_BIN, _PAIRS, _EMBEDDING, _AT_ONCE = 4, 1500, 16, 2**23
@@ -31,7 +31,7 @@ class GeodesicPCA:
         self,
         components: int = 2,
         method: Literal["exact", "regularised", "embedding"] | None = None,
-        reg: float = 2e-3,
+        reg: float | None = None,
         grid: Grid | None = None,
         steps: int = 800,
         seed: int = 0,
@@ -39,7 +39,7 @@ class GeodesicPCA:
         check_positive(components=components, reg=reg, steps=steps)
         if method not in (None, "exact", "regularised", "embedding"):
             raise InputError(f"expected the method exact, regularised or embedding, got {method!r}")
-        self.components, self.method, self.reg, self._given, self.steps, self.seed = (
+        self.components, self.method, self._given_reg, self._given, self.steps, self.seed = (
             components,
             method,
             reg,
@@ -55,13 +55,15 @@ class GeodesicPCA:
         if (
             not isinstance(grid, Grid)
             or grid.sizes != self._bins
-            or min(self._bins) < 2
+            or not all(len(own) > 1 and (own.diff() > 0).all() for own in grid.axes)
             or (self._method == "exact" and len(self._bins) > 1)
         ):
             raise InputError(
-                f"expected histograms on a Grid of their shape, in one dimension for the exact method; got "
+                f"expected histograms on a rising Grid of their shape, in one dimension for the exact "
+                f"method; got "
                 f"{self._bins}"
             )
+        self.reg = self._given_reg or usual_reg(grid)
         self._grid, self._nodes = (
             grid,
             torch.stack(torch.meshgrid(*grid.axes, indexing="ij"), -1).flatten(0, -2).to(data),
@@ -79,11 +81,13 @@ class GeodesicPCA:
         return self
 
     def transform(self, histograms: Array) -> Any:
+        check_fitted(self, "explained")
         data = as_histograms("histograms", histograms, self._bins).detach().to(self._mean)
         return like_input(histograms, (self._coordinates(data.flatten(1)) - self._mean) @ self._axes.T)
 
     @torch.no_grad()
     def inverse_transform(self, scores: Array) -> Any:
+        check_fitted(self, "explained")
         coordinates = (
             self._mean + as_points("scores", scores, self._mean.new_empty(0, len(self._axes))) @ self._axes
         )

@@ -52,6 +52,9 @@ class CostMatrix(Geometry):
     def matrix(self) -> Tensor:
         return self.like
 
+    def largest_cost(self) -> float:
+        return float(self.like.detach().max())
+
 
 class Points(Geometry):
     """The cost |x_i - y_j|^2."""

@@ -57,13 +57,19 @@ def geometry_of(histograms: Tensor, given: Geometry | Array | None) -> Geometry:
         raise InputError(
             f"expected geometry to be between {math.prod(bins)} bins and themselves, got {geometry.shape}"
         )
+    if isinstance(geometry, Grid) and len(bins) > 1 and geometry.sizes != bins:
+        raise InputError(f"expected geometry to be a grid of {tuple(bins)}, got {geometry.sizes}")
     return geometry
+
+
+def usual_reg(geometry: Geometry) -> float:
+    return 1e-3 * geometry.largest_cost() or 1.0
 
 
 def barycentre(
     histograms: Array,
     weights: Array | None = None,
-    reg: float = 1e-3,
+    reg: float | None = None,
     *,
     geometry: Geometry | Array | None = None,
     tolerance: float = 1e-6,
@@ -77,11 +83,12 @@ def barycentre(
     check_positive(reg=reg, iterations=iterations)
     given = as_histograms("histograms", histograms)
     shares = as_weights("weights", weights, len(given), given).double()
+    geometry = geometry_of(given, geometry)
     found, course = projections(
         given.flatten(1).double().log(),
         shares / shares.sum(-1, keepdim=True),
-        geometry_of(given, geometry),
-        reg,
+        geometry,
+        reg or usual_reg(geometry),
         tolerance,
         iterations,
     )

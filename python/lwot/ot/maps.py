@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..errors import InputError
 from ..memory import check_memory
-from .arrays import Array, as_points, check_positive, like_input
+from .arrays import Array, as_points, check_fitted, check_positive, like_input
 from .geometry import Points
 from .regularisers import conditional_gradient
 from .solver import solve
@@ -29,8 +29,7 @@ class Map:
 
     @torch.no_grad()
     def transform(self, x: Array) -> Any:
-        if self._x is None:
-            raise InputError("the map has not been fitted")
+        check_fitted(self, "_x")
         return like_input(x, self._transform(as_points("x", x, self._x)).reshape(np.shape(x)))
 
     def _fit(self, x: Tensor, y: Tensor) -> None:
