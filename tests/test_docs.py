@@ -23,7 +23,8 @@ def blocks_of(page):
     return re.findall(rf"```({kinds})\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", filter(blocks_of, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(blocks_of, PAGES)), ids=lambda page: page.name)
+@pytest.mark.filterwarnings("error::lwot.errors.ConvergenceWarning")
 def test_examples_run(page, run):
     for panel, copy in (("C0.npz", "old.npz"), ("C2.npz", "new.npz")):
         shutil.copy(Path(lwot.cli.__file__).with_name("demo_data") / panel, copy)

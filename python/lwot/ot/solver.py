@@ -24,7 +24,6 @@ DENSE_ENTRIES = 2**25  # above it, points' costs are computed anew in each itera
 MOST_PLAN_ENTRIES = 2**28
 _DENSE_GRID_ENTRIES = 2**20
 _MASS_TOLERANCE = 1e-5
-_TOLERANCES = {torch.float32: 1e-5, torch.float64: 1e-10}
 
 
 def solve(
@@ -57,9 +56,7 @@ def solve(
     if reg is None:
         result.solve_exactly()
     elif isinstance(geometry, CostMatrix) or math.prod(geometry.shape[-2:]) <= most_dense:
-        result.solve_densely(
-            _TOLERANCES[geometry.like.dtype] if tolerance is None else tolerance, iterations, start
-        )
+        result.solve_densely(tolerance, iterations, start)
     else:
         result.solve_lazily(
             (1e-4 if isinstance(geometry, Points) else 1e-6) if tolerance is None else tolerance, iterations
@@ -173,9 +170,15 @@ class Transport:
         value = (self._plan * costs.detach()).sum((1, 2))
         self._cost = self._objective = self._with_gradients(value, costs, self._plan, 0)
 
-    def solve_densely(self, tolerance: float, iterations: int, start: "Transport | None") -> None:
+    def solve_densely(self, tolerance: float | None, iterations: int, start: "Transport | None") -> None:
         costs, reg = self._costs(), self.reg or 0.0
         (least, most), (a, b, mass) = _range_of(costs), self._shares()
+        if (
+            tolerance is None
+        ):  # the last digits can take thousands of iterations, and only derivatives need them
+            tolerance = (
+                1e-5 if costs.dtype == torch.float32 else 1e-10 if self._needs_gradients(costs) else 1e-6
+            )
         spent = 0
         # A rough course first. If that stalls, the next starts higher, and converges in each stage before it
         # goes on.

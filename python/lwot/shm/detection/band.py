@@ -129,9 +129,13 @@ def power_of(envelopes: NDArray) -> NDArray:
 
 def as_real(envelopes: NDArray, per_cycle: int = 10) -> NDArray:
     """The band-passed signals themselves."""
-    times = np.arange(envelopes.shape[-1] * per_cycle // PER_CYCLE) / per_cycle
-    weights = np.sinc(np.arange(envelopes.shape[-1])[:, None] - PER_CYCLE * times)
-    return (envelopes @ weights * np.exp(2j * np.pi * times)).real
+    return (envelopes @ _modulation(envelopes.shape[-1], per_cycle)).real
+
+
+@lru_cache(maxsize=4)
+def _modulation(count: int, per_cycle: int) -> NDArray:
+    times = np.arange(count * per_cycle // PER_CYCLE) / per_cycle
+    return np.sinc(np.arange(count)[:, None] - PER_CYCLE * times) * np.exp(2j * np.pi * times)
 
 
 @lru_cache(maxsize=4)
