@@ -116,16 +116,14 @@ class WassersteinNMF(Dictionary):
 
     def _prepare(self) -> None:
         check_memory(16 * self._geometry.shape[0] ** 2, "the bins' costs", "use fewer bins")
-        self._costs = self._geometry.matrix()[None].to(self._logits)
-        if self.learn_metric:
-            if not isinstance(grid := self._geometry, Grid):
-                raise InputError("learn_metric needs the geometry to be a Grid")
-            self._costs = torch.stack(
-                [
-                    (own.flatten()[:, None] - own.flatten()) ** 2
-                    for own in torch.meshgrid(*grid.axes, indexing="ij")
-                ]
-            ).to(self._logits)
+        if not self.learn_metric:
+            costs = self._geometry.matrix()[None]
+        elif isinstance(self._geometry, Grid):
+            nodes = self._geometry.nodes().T.contiguous()
+            costs = (nodes[:, :, None] - nodes[:, None]).square()
+        else:
+            raise InputError("learn_metric needs the geometry to be a Grid")
+        self._costs = costs.to(self._logits)
         self._metric = self._costs.new_ones(len(self._costs))
 
     def _mixed(self, codes: Tensor) -> Tensor:

@@ -39,6 +39,7 @@ class WDA:
             )
         self._centre = points.mean(0)
         classes = [points[torch.from_numpy(numbers == own)] - self._centre for own in range(len(names))]
+        moments = [own.T @ own / len(own) for own in classes]
         basis, covariance = torch.eye(points.shape[1]).to(points), torch.atleast_2d(points.T.cov())
         variances, axes = torch.linalg.eigh(covariance)
         lift = 2 * len(names) * axes * (self.floor * variances.mean() - variances).clamp(min=0) @ axes.T
@@ -51,7 +52,7 @@ class WDA:
         ]
         for size in sizes:
             reg = self.reg or float((basis.T @ covariance @ basis).diagonal().mean()) / 2 or 1.0
-            within, between = _scatters(classes, basis, reg * basis.shape[1] / self.components)
+            within, between = _scatters(classes, moments, basis, reg * basis.shape[1] / self.components)
             within += lift
             before = basis
             for _ in range(8):
@@ -69,10 +70,11 @@ class WDA:
         return like_input(x, (as_points("x", x, self._basis.T) - self._centre) @ self._basis)
 
 
-def _scatters(classes: list[Tensor], basis: Tensor, reg: float) -> tuple[Tensor, Tensor]:
+def _scatters(
+    classes: list[Tensor], moments: list[Tensor], basis: Tensor, reg: float
+) -> tuple[Tensor, Tensor]:
     """The sums of plan_ij (x_i - x_j)(x_i - x_j)^T, within classes and between them."""
     totals, projected = basis.new_zeros(2, len(basis), len(basis)), [(own @ basis).float() for own in classes]
-    moments = [own.T @ own / len(own) for own in classes]
     for one, x in enumerate(classes):
         for other in range(one, len(classes)):
             cross = (

@@ -64,10 +64,7 @@ class GeodesicPCA:
                 f"{self._bins}"
             )
         self.reg = self._given_reg or usual_reg(grid)
-        self._grid, self._nodes = (
-            grid,
-            torch.stack(torch.meshgrid(*grid.axes, indexing="ij"), -1).flatten(0, -2).to(data),
-        )
+        self._grid, self._nodes = grid, grid.nodes().to(data)
         if self._method == "regularised":
             self._centre = barycentre(data, reg=self.reg, geometry=grid, tolerance=1e-3).flatten()
         elif self._method == "embedding":

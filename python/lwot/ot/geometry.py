@@ -138,6 +138,10 @@ class Grid(Geometry):
             exponents = _log_product(exponents, -cost.to(h) / reg).movedim(-1, -len(self.sizes))
         return -reg * exponents.flatten(-len(self.sizes))
 
+    def nodes(self) -> Tensor:
+        """(nodes, axes), in the order of the costs."""
+        return torch.stack(torch.meshgrid(*self.axes, indexing="ij"), -1).flatten(0, -2)
+
     def _without_logarithms(self, exponents: Tensor, reg: float) -> Tensor | None:
         """All the axes between one exponential and one logarithm, or None if that would underflow."""
         if exponents.dtype != torch.float64:

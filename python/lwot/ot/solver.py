@@ -173,12 +173,10 @@ class Transport:
     def solve_densely(self, tolerance: float | None, iterations: int, start: "Transport | None") -> None:
         costs, reg = self._costs(), self.reg or 0.0
         (least, most), (a, b, mass) = _range_of(costs), self._shares()
-        if (
-            tolerance is None
-        ):  # the last digits can take thousands of iterations, and only derivatives need them
-            tolerance = (
-                1e-5 if costs.dtype == torch.float32 else 1e-10 if self._needs_gradients(costs) else 1e-6
-            )
+        if tolerance is None:
+            # The last digits can take thousands of iterations, and only derivatives need them.
+            in_double = 1e-10 if self._needs_gradients(costs) else 1e-6
+            tolerance = 1e-5 if costs.dtype == torch.float32 else in_double
         spent = 0
         # A rough course first. If that stalls, the next starts higher, and converges in each stage before it
         # goes on.
