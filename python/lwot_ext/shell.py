@@ -20,7 +20,7 @@ _STIFFNESS_ENTRIES[6:, 6:] = torch.tensor([[18, 19], [19, 20]])
 def lobatto(order: int = ORDER) -> tuple[NDArray, NDArray, NDArray]:
     """The Gauss-Lobatto points of [-1, 1], their weights, and the matrix that differentiates on them."""
     legendre = Legendre.basis(order)
-    points = np.concatenate([[-1], legendre.deriv().roots(), [1]])
+    points = np.concatenate([[-1], legendre.deriv().roots().real, [1]])  # complex from NumPy 2.5 on
     values = legendre(points)
     slopes = values[:, None] / values / (points[:, None] - points + np.eye(order + 1))
     slopes -= np.diag(slopes.sum(1))
