@@ -9,6 +9,7 @@ void sinkhorn(int threads, py::handle f, py::handle g, py::handle courses, py::h
               double reg, double tolerance, double stage_tolerance, double stage_iterations) {
   Call call(costs, threads);
   require(problems > 0 && rows > 0 && columns > 0, "expected a problem, a row and a column");
+  require(rows <= 1 << 30 && columns <= 1 << 30, "expected at most 2^30 rows and columns");
   call.run(SinkhornProblem<Real>{
       problems,
       rows,

@@ -1,14 +1,14 @@
 // Views of matrices, and the sums of products that a team of lanes or threads computes.
 //
 // Code that is shared by the CPU and the GPU is written against a *team*: a CPU thread with its SIMD
-// lanes (cpu_team.h), or one CUDA block (gpu_team.h). A team has three operations, each finished by
+// lanes (cpu_team.h), or CUDA blocks (gpu_team.h). A team has three operations, each finished by
 // every member before it returns:
 //
 //   team.product(rows, columns, count, term, finish)   finish(row, column, lanes, sum of the count terms)
 //   team.each(rows, columns, visit)                    visit(row, column, lanes)
 //   team.row_sums(rows, columns, summand, finish)      finish(row, sum of summand(row, column, lanes))
 //
-// `lanes` loads and stores the values from `column` on: a vector on the CPU, one float on the GPU.
+// `lanes` loads and stores the values from `column` on: a vector on the CPU, one or four on the GPU.
 #pragma once
 
 #include "common/portable.h"

@@ -9,9 +9,12 @@
 #ifdef __CUDACC__
 #define LWOT_INLINE __host__ __device__ __forceinline__
 #define LWOT_UNROLL _Pragma("unroll")
+#define LWOT_UNROLL_BY(count) LWOT_PRAGMA(unroll count)
+#define LWOT_PRAGMA(text) _Pragma(#text)
 #else
 #define LWOT_INLINE inline __attribute__((always_inline))
 #define LWOT_UNROLL _Pragma("GCC unroll 32")
+#define LWOT_UNROLL_BY(count)
 #endif
 
 namespace lwot {

@@ -1,215 +1,179 @@
-// Only the winner of a pooling window has a gradient, so the second convolution is undone entry by entry.
-// Blocks write partial weight gradients, which are added in a fixed order: no atomics, so runs repeat.
+// Four launches: the normalisation, each convolution with its two gradients side by side, and the sums.
 #include "common/kernels.h"
 #include "conv/gpu_convolve.h"
+#include "conv/gpu_filter_gradient.h"
 
 namespace lwot::gpu {
 namespace {
 
 // From dL/dy to dL/dpooled, a block for each record. `partials` is (models, records, gain and shift).
-struct UndoNorm : ConvBackwardProblem {
+struct UndoNorm : Block<kLargestBlock> {
+  ConvBackwardProblem problem;
   float *dL_dpooled, *partials;
 
   LWOT_KERNEL void operator()(Index block) const {
-    const Index model = block / shape.records, channels = shape.channels(), size = shape.record_size();
-    const ConvOutputs saved = outputs.of(shape, model, block % shape.records);
-    const float *gain = weights.of(shape, model).gain, *upstream = dL_dy + block * size;
-    const int lane = thread_index() % kWarp;
+    LWOT_SHARED float of_gain[kThreads], of_shift[kThreads];
+    const ConvShape& shape = problem.shape;
+    const Index model = unsigned(block) / unsigned(shape.records);
+    const unsigned channels = unsigned(shape.channels()),
+                   size = unsigned(shape.length) / unsigned(shape.pool) * channels;
+    const ConvOutputs saved = problem.outputs.of(shape, model, block - model * shape.records);
+    const float *gain = problem.weights.of(shape, model).gain, *upstream = problem.dL_dy + block * size;
+    const auto gradient_at = [&](unsigned i) { return through_activation(problem, saved.y[i], upstream[i]); };
 
+    // A thread keeps to one channel, and those with the same channel share the windows.
+    const unsigned width = lesser(channels, kThreads), sharing = kThreads / width;
+    const unsigned share = thread_index() / width;
     float total = 0, total_product = 0;
-    for (Index channel = thread_index() / kWarp; channel < channels; channel += kBlock / kWarp) {
+    for (unsigned first = 0; first < channels; first += width) {
+      const unsigned channel = first + thread_index() % width;
       float dL_dshift = 0, dL_dgain = 0;
-      for (Index i = lane * channels + channel; i < size; i += kWarp * channels) {
-        const float gradient = through_activation(*this, saved.y[i], upstream[i]);
-        dL_dshift += gradient;
-        dL_dgain += gradient * saved.normalised[i];
+      if (channel < channels && share < sharing) {
+        LWOT_UNROLL_BY(4)
+        for (unsigned i = share * channels + channel; i < size; i += sharing * channels) {
+          dL_dshift += gradient_at(i);
+          dL_dgain += gradient_at(i) * saved.normalised[i];
+        }
+        total += dL_dshift * gain[channel];
+        total_product += dL_dgain * gain[channel];
       }
-      total += dL_dshift * gain[channel];
-      total_product += dL_dgain * gain[channel];
-      dL_dshift = warp_sum(dL_dshift);
-      dL_dgain = warp_sum(dL_dgain);
-      float* partial = partials + 2 * block * channels + channel;
-      if (lane == 0) partial[0] = dL_dgain, partial[channels] = dL_dshift;
+      if (first) block_barrier();
+      of_gain[thread_index()] = dL_dgain;
+      of_shift[thread_index()] = dL_dshift;
+      block_barrier();
+      for (unsigned own = warp_index(); own < width && first + own < channels; own += kWarps) {
+        dL_dgain = dL_dshift = 0;
+        for (unsigned i = lane_index() * width + own; i < sharing * width; i += kWarp * width) {
+          dL_dgain += of_gain[i];
+          dL_dshift += of_shift[i];
+        }
+        dL_dgain = warp_sum(dL_dgain);
+        dL_dshift = warp_sum(dL_dshift);
+        float* partial = partials + 2 * block * channels + first + own;
+        if (lane_index() == 0) partial[0] = dL_dgain, partial[channels] = dL_dshift;
+      }
     }
-    const float mean = block_sum(total) / float(size), mean_product = block_sum(total_product) / float(size);
-    for (unsigned i = thread_index(); i < size; i += kBlock) {
-      dL_dpooled[block * size + i] =
-          through_norm(gain[i % unsigned(channels)] * through_activation(*this, saved.y[i], upstream[i]),
-                       saved.normalised[i], mean, mean_product, *saved.inverse_spread);
+    const float mean = block_sum<kThreads>(total) / float(size);
+    const float mean_product = block_sum<kThreads>(total_product) / float(size);
+    const float inverse_spread = *saved.inverse_spread;
+    for (unsigned i = thread_index(); i < size; i += kThreads) {
+      dL_dpooled[block * size + i] = through_norm(gain[i % channels] * gradient_at(i), saved.normalised[i],
+                                                  mean, mean_product, inverse_spread);
     }
   }
 };
 
-// A corrupt place stays within its window.
-LWOT_KERNEL int place_of(const std::int32_t* winners, Index i, Index pool) {
-  return winners ? int(smaller(std::uint32_t(winners[i]), pool - 1)) : 0;
-}
-
-// The gradient from before the ReLU, which may overwrite `hidden`. A thread takes kRun channels of one
-// position.
-struct UndoSecond {
-  static constexpr int kRun = 8;
-
-  ConvShape shape;
-  const float *dL_dpooled, *matrix;  // the second filter, reversed
-  const std::int32_t* winners;
-  const float* hidden;
-  float* dL_dhidden;
-
-  LWOT_INLINE Index runs() const { return ceil_div(shape.first.outputs, kRun); }
-
-  LWOT_KERNEL void operator()(Index index) const {
-    const Index row = index / runs(), record = row / shape.length;
-    const int first = int(index % runs()) * kRun, position = int(row % shape.length), pool = int(shape.pool);
-    const int inputs = int(shape.second.inputs), channels = int(shape.channels()),
-              taps = int(shape.second.taps);
-    const int earliest =
-        position - int(shape.second.right_padding());  // of the outputs that read this position
-    const float* filter = matrix + record / shape.records * shape.second.size() + first;
-    const int last = int(smaller((earliest + taps - 1) / pool, shape.windows() - 1));
-    float sums[kRun] = {};
-    for (int window = int(larger(earliest, 0)) / pool; window <= last; ++window) {
-      const Index start = record * shape.record_size() + Index(window) * channels;
-      for (int channel = 0; channel < channels; ++channel) {
-        const int tap = window * pool + place_of(winners, start + channel, pool) - earliest;
-        if (tap < 0 || tap >= taps) continue;
-        const float gradient = dL_dpooled[start + channel];
-        const float* weights = filter + (Index(tap) * channels + channel) * inputs;
-        LWOT_UNROLL
-        for (int i = 0; i < kRun; ++i) sums[i] += first + i < inputs ? gradient * weights[i] : 0.0f;
-      }
-    }
-    const Index start = row * inputs + first;
-    LWOT_UNROLL
-    for (int i = 0; i < kRun; ++i) {
-      if (first + i < inputs) dL_dhidden[start + i] = hidden[start + i] <= 0.0f ? 0.0f : sums[i];
-    }
-  }
-};
-
-// A filter's gradient over a slice of the rows of a Convolution. A thread takes one output channel and
-// kRun entries of its window, of which the one past the last is the bias.
-// `partials` is (models, slices, filter and bias).
-struct FilterGradient : Convolution {
-  static constexpr int kRun = 4;
-
-  const float* upstream;        // (models, rows, outputs)
-  const std::int32_t* winners;  // likewise, or null with no pool
-  Index slices;
-  float* partials;
-
-  LWOT_INLINE Index runs() const { return ceil_div(filter.taps * filter.inputs + 1, kRun); }
-
-  LWOT_KERNEL void operator()(Index index) const {
-    const Index depth = filter.taps * filter.inputs, record_size = length * filter.inputs, step = runs();
-    const Index first = index % step, output = index / step % filter.outputs,
-                part = index / step / filter.outputs;
-    const Index model = part / slices, slice = part % slices, count = windows();
-    const Index begin = model * rows() + rows() * slice / slices,
-                end = model * rows() + rows() * (slice + 1) / slices;
-    const float* record = signal + begin / count * record_size;
-    float sums[kRun] = {};
-    for (Index row = begin, window = begin % count; row < end; ++row) {
-      const Index i = row * filter.outputs + output;
-      const Index start = (window * pool + place_of(winners, i, pool) - left_padding) * filter.inputs;
-      const float gradient = upstream[i];
-      LWOT_UNROLL
-      for (int r = 0; r < kRun; ++r) {
-        const Index k = first + r * step, at = start + k;
-        sums[r] += gradient * (k >= depth ? 1.0f : 0 <= at && at < record_size ? record[at] : 0.0f);
-      }
-      if (++window == count) window = 0, record += record_size;
-    }
-    float* out = partials + part * (filter.size() + filter.outputs);
-    LWOT_UNROLL
-    for (int r = 0; r < kRun; ++r) {
-      const Index k = first + r * step;
-      if (k < depth) out[filter.at(output, k % filter.inputs, k / filter.inputs)] = sums[r];
-      if (k == depth) out[filter.size() + output] = sums[r];
-    }
-  }
-};
-
-// Sums (models, parts, head and tail) over the parts, a warp for each entry.
-struct AddPartials {
-  const float* partials;
-  Index models, parts, head_size, tail_size;
-  float *head, *tail;
-
-  LWOT_INLINE Index blocks() const { return ceil_div(models * (head_size + tail_size), kBlock / kWarp); }
+// Two kernels in one launch.
+template <class First, class Second>
+struct SideBySide : Block<First::kThreads, First::kBlocksEach> {
+  First first;
+  Second second;
+  Index first_blocks;
 
   LWOT_KERNEL void operator()(Index block) const {
-    const Index size = head_size + tail_size, entry = (block * kBlock + thread_index()) / kWarp;
-    const Index model = entry / size, i = entry % size;
-    if (model >= models) return;
-    float sum = 0;
-    for (Index part = thread_index() % kWarp; part < parts; part += kWarp)
-      sum += partials[(model * parts + part) * size + i];
-    sum = warp_sum(sum);
-    if (thread_index() % kWarp == 0)
-      (i < head_size ? head[model * head_size + i] : tail[model * tail_size + i - head_size]) = sum;
+    block < first_blocks ? first(block) : second(block - first_blocks);
   }
 };
 
-void filter_gradient(const Context& context, const Convolution& convolution, const float* upstream,
-                     const std::int32_t* winners, float* dL_dfilter, float* dL_dbias) {
-  constexpr Index kThreadsEach = 2048, kFewestRows = 16;
-  const FilterShape& filter = convolution.filter;
-  FilterGradient kernel{convolution, upstream, winners, 1, nullptr};
-  const Index threads = convolution.models * filter.outputs * kernel.runs();
-  kernel.slices = smaller(ceil_div(convolution.rows(), kFewestRows),
-                          ceil_div(kThreadsEach * multiprocessors(context), threads));
-  kernel.partials = context.allocate(convolution.models * kernel.slices * (filter.size() + filter.outputs));
-  launch_each(context, threads * kernel.slices, kernel);
-  const AddPartials add{kernel.partials, convolution.models, kernel.slices, filter.size(),
-                        filter.outputs,  dL_dfilter,         dL_dbias};
-  launch(context, add.blocks(), add);
+// Starts both gradients of a convolution. That of its input is not found if `to_input` has no `out`.
+template <int kAcross>
+Partials undo_convolution_as(const Context& context, const FilterGradientProblem& problem,
+                             const Convolution& to_input) {
+  const FilterGradient<kAcross> of_filter(context, problem);
+  if (!to_input.out) {
+    launch(context, of_filter.blocks(), of_filter, of_filter.floats());
+    return of_filter.partials;
+  }
+  with_kernel_for(context, to_input, [&](auto of_input) {
+    using Both = SideBySide<FilterGradient<kAcross>, decltype(of_input)>;
+    launch(context, of_filter.blocks() + of_input.blocks(), Both{{}, of_filter, of_input, of_filter.blocks()},
+           larger(of_filter.floats(), of_input.floats()));
+  });
+  return of_filter.partials;
 }
 
-struct Store {
-  float* out;
+Partials undo_convolution(const Context& context, const FilterGradientProblem& problem, const float* filter,
+                          float* dL_dinput, const float* gate) {
+  const Convolution to_input{problem.models, problem.records, problem.upstream, problem.shape, filter,
+                             true,           dL_dinput,       nullptr,          gate};
+  return problem.shape.outputs <= 8 ? undo_convolution_as<1>(context, problem, to_input)
+                                    : undo_convolution_as<2>(context, problem, to_input);
+}
 
-  LWOT_KERNEL void operator()(Index, Index i, Index, int, float sum) const { out[i] = sum; }
+// A block takes 2^bits neighbouring entries, and the threads of each share the parts.
+struct AddPartials : Block<> {
+  static constexpr int kCount = 3;
+
+  Partials all[kCount];
+  int bits[kCount];
+  unsigned blocks_each[kCount], ends[kCount];  // for a model; and of the blocks
+
+  AddPartials(Index models, const Partials (&given)[kCount]) {
+    for (int i = 0; i < kCount; ++i) {
+      all[i] = given[i];
+      bits[i] = greater(3, bits_for(kThreads) - bits_for(int(ceil_div(all[i].parts, 8))));
+      blocks_each[i] = unsigned(ceil_div(all[i].size(), 1 << bits[i]));
+      ends[i] = (i ? ends[i - 1] : 0) + unsigned(models) * blocks_each[i];
+    }
+  }
+
+  LWOT_KERNEL void operator()(Index block) const {
+    LWOT_SHARED float sums[kThreads];
+    const int which = (block >= ends[0]) + (block >= ends[1]), width = 1 << bits[which];
+    const Partials& partials = all[which];
+    const unsigned own = unsigned(block) - (which ? ends[which - 1] : 0);
+    const Index model = own / blocks_each[which], size = partials.size();
+    const Index entry = Index(own % blocks_each[which]) * width + (thread_index() & (width - 1));
+    const float* first = partials.data + model * partials.parts * size + entry;
+    const int parts = entry < size ? int(partials.parts) : 0, sharing = kThreads >> bits[which];
+    float sum = 0;
+    LWOT_UNROLL_BY(8)
+    for (int part = thread_index() >> bits[which]; part < parts; part += sharing) sum += first[part * size];
+    sums[thread_index()] = sum;
+    block_barrier();
+    if (thread_index() >= width || entry >= size) return;
+    LWOT_UNROLL_BY(8)
+    for (int other = thread_index() + width; other < kThreads; other += width) sum += sums[other];
+    const Index head = partials.head_size;
+    (entry < head ? partials.head[model * head + entry]
+                  : partials.tail[model * partials.tail_size + entry - head]) = sum;
+  }
 };
 
 }  // namespace
 
 void run(const Context& context, const ConvBackwardProblem& problem) {
   const ConvShape& shape = problem.shape;
-  const FilterShape &first = shape.first, &second = shape.second;
   const ConvWeights<float>& out = problem.dL_dweights;
-  const Index models = shape.models, records = shape.records, length = shape.length,
-              channels = shape.channels();
+  const Index models = shape.models, records = shape.records, channels = shape.channels();
 
   float* dL_dpooled = context.allocate(models * records * shape.record_size());
-  float* partials = context.allocate(models * records * 2 * channels);
-  launch(context, models * records, UndoNorm{problem, dL_dpooled, partials});
-  const AddPartials add{partials, models, records, channels, channels, out.gain, out.shift};
-  launch(context, add.blocks(), add);
+  const Partials of_norm{
+      context.allocate(models * records * 2 * channels), records, channels, channels, out.gain, out.shift};
+  launch(context, models * records, UndoNorm{{}, problem, dL_dpooled, of_norm.data});
 
-  const float* x = x_channels_last(context, problem);
-  float* dL_dhidden = room_for_hidden(context, shape);
-  const float* hidden =
-      problem.outputs.hidden ? problem.outputs.hidden : hidden_layer(context, problem, x, dL_dhidden);
-  filter_gradient(context,
-                  {models, records, length, shape.pool, second, second.left_padding(), hidden, nullptr},
-                  dL_dpooled, problem.outputs.winners, out.second, out.second_bias);
-  const UndoSecond undo{shape,
-                        dL_dpooled,
-                        lay_out(context, models, second, problem.weights.second, true),
-                        problem.outputs.winners,
-                        hidden,
-                        dL_dhidden};
-  launch_each(context, models * records * length * undo.runs(), undo);
+  float* hidden = problem.outputs.hidden;
+  if (!hidden) find_hidden(context, problem, hidden = room_for_hidden(context, shape));
+  float* dL_dhidden = room_for_hidden(context, shape);  // from before the ReLU
+  const int width = int(shape.first.outputs);
+  const Signal unpooled{dL_dpooled,     shape.length, int(channels), false, problem.outputs.winners,
+                        int(shape.pool)};
+  const Partials of_second = undo_convolution(
+      context,
+      {models, records, {hidden, shape.length, width}, unpooled, shape.second, out.second, out.second_bias},
+      problem.weights.second, dL_dhidden, hidden);
+  const Partials of_first = undo_convolution(context,
+                                             {models,
+                                              records,
+                                              signal_of_x(problem),
+                                              {dL_dhidden, shape.length, width},
+                                              shape.first,
+                                              out.first,
+                                              out.first_bias},
+                                             problem.weights.first, problem.dL_dx, nullptr);
 
-  filter_gradient(context, {models, records, length, 1, first, first.left_padding(), x, nullptr}, dL_dhidden,
-                  nullptr, out.first, out.first_bias);
-  if (!problem.dL_dx) return;
-  const FilterShape reversed{first.inputs, first.outputs, first.taps};
-  convolve(context,
-           {models, records, length, 1, reversed, first.right_padding(), dL_dhidden,
-            lay_out(context, models, first, problem.weights.first, true)},
-           Store{problem.dL_dx});
+  const AddPartials add(models, {of_second, of_first, of_norm});
+  launch(context, add.ends[AddPartials::kCount - 1], add);
 }
 
 }  // namespace lwot::gpu

@@ -8,6 +8,8 @@
 namespace lwot::LWOT_BACKEND {
 namespace {
 
+constexpr int kPatchBits = 6;  // 64 x 64
+
 struct Device {
   const IcnnShape& shape;
   Index model;
@@ -39,8 +41,8 @@ struct Device {
     Index done = 0;
     for (int m = 0; m < matrix_count(shape); ++m) {
       const Patch matrix = whole_matrix(shape, m);
-      for (Index index = 0; index < matrix.count(); ++index) {
-        const Patch patch = matrix.part(index);
+      for (unsigned index = 0; index < matrix.count(kPatchBits); ++index) {
+        const Patch patch = matrix.part(index, kPatchBits);
         const Index area = patch.rows * patch.columns, middle = done + area / 2;
         if (mine.begin <= middle && middle < mine.end) job(team, model, slices > 1 ? thread.rank : 0, patch);
         done += area;

@@ -1,58 +1,110 @@
-// The device of schedule.h on the GPU: a launch for each job, over all the models at once. A block takes
-// its rows through every layer and pass, so a step of Algorithm 1 is two launches, or three with slices.
-#include "common/gpu_team.h"
+// The device of schedule.h on the GPU. A block takes its rows through every layer and pass in shared memory,
+// for all the models in one launch. So a step of Algorithm 1 is two launches, or three with slices. A network
+// too large for that takes the whole GPU for each product, with its tape in global memory.
 #include "common/kernels.h"
+#include "icnn/gpu_resident.h"
 #include "icnn/schedule.h"
 #include "optim/gpu_steps.h"
 
 namespace lwot::gpu {
 namespace {
 
-template <class Team, class Job>
-struct RowsKernel {
+constexpr int kMostRows = 32;  // of a resident block
+// These come from counts of work and traffic. They have not been tuned on a GPU.
+constexpr Index kLargeNetwork = 256 << 10;  // weights
+constexpr Index kWavesInChunk = 2;
+constexpr Index kSliceRows = 256, kPatchesEach = 3;  // at least; and for each multiprocessor
+static_assert(kMostLayers + 1 <= BlockProduct::kMostTerms);
+
+template <class Job>
+struct GridKernel : Block<kBlock, 2> {
   Job job;
-  Index first, count;
+  RowSpan span;
+  int blocks;
 
   LWOT_KERNEL void operator()(Index block) const {
-    const Index spans = ceil_div(count, Team::kMostRows), slot = block % spans * Team::kMostRows;
-    Team team;
-    job(team, RowSpan{block / spans, first + slot, slot, smaller(Team::kMostRows, count - slot)});
+    GridTeam team{{{int(block), blocks}}};
+    job(team, span);
   }
 };
 
 template <class Job>
-struct PatchKernel {
+struct PatchKernel : Block<kBlock, 2> {
   Job job;
-  Index patches, slices;
+  unsigned patches, slices;
+  int bits;
 
   LWOT_KERNEL void operator()(Index block) const {
-    static_assert(Patch::kSide <= TiledTeam::kMostRows);
-    TiledTeam team;
-    job(team, block / patches / slices, block / patches % slices, find_patch(job.shape, block % patches));
+    const unsigned part = unsigned(block) / patches;
+    BlockTeam team;
+    job(team, part / slices, part % slices, find_patch(job.shape, unsigned(block) % patches, bits));
   }
 };
 
 struct Device {
   const Context& context;
-  Index models, patches, processors;
+  const IcnnShape& shape;
+  Index models, processors, limit;
+  bool resident = false;
+  int patch_bits = 0;  // the logarithm of a patch's side
 
-  template <class Team, class Job>
-  void launch_rows(const Job& job, Index first, Index count) {
-    launch(context, models * ceil_div(count, Team::kMostRows), RowsKernel<Team, Job>{job, first, count});
+  template <int kRows, bool whole>
+  void launch_resident(const Program& program, Chunk chunk) {
+    const unsigned spans = unsigned(ceil_div(chunk.count, kRows));
+    const Index blocks = models * spans, floats = resident_floats(kRows, program.stride);
+    if (program.descent_steps >= 0) {
+      launch(context, blocks,
+             ResidentKernel<kRows, whole, true>{{}, chunk.first, chunk.count, spans, program}, floats);
+    } else {
+      launch(context, blocks,
+             ResidentKernel<kRows, whole, false>{{}, chunk.first, chunk.count, spans, program}, floats);
+    }
   }
 
-  // The tallest team that still gives most multiprocessors a block.
+  template <bool whole>
+  void launch_resident(const Program& program, Chunk chunk) {
+    const int rows = rows_each(program.stride, chunk.count);
+    if (rows == kFewRows) return launch_resident<kFewRows, whole>(program, chunk);
+    if (rows == 8) return launch_resident<8, whole>(program, chunk);
+    if (rows == 16) return launch_resident<16, whole>(program, chunk);
+    launch_resident<kMostRows, whole>(program, chunk);
+  }
+
+  bool fits(int rows, Index stride) const {
+    return resident_floats(rows, stride) + kResidentScalars <= limit;
+  }
+
+  // The fewest rows for each block that make a single wave of blocks, as far as they fit. Blocks with very
+  // few are bound by reading the weights, and the cache can feed only half of the GPU at that rate.
+  int rows_each(Index stride, Index rows) const {
+    if (rows <= kFewRows || models * ceil_div(rows, kFewRows) <= processors / 2) return kFewRows;
+    int each = kTileRows;
+    while (each < kMostRows && each < rows && fits(2 * each, stride) &&
+           models * ceil_div(rows, each) > processors) {
+      each *= 2;
+    }
+    return each;
+  }
+
   template <class Job>
   void for_rows(const Job& job, Chunk chunk) {
-    const Index first = chunk.first, count = chunk.count, each = models * count / processors;
-    if (each >= 32 && count >= 32) return launch_rows<TiledTeam>(job, first, count);
-    if (each >= 4 && count >= 4) return launch_rows<ThinTeam<8>>(job, first, count);
-    launch_rows<ThinTeam<2>>(job, first, count);
+    if (resident) {
+      const Program program = program_of(job);
+      return program.whole ? launch_resident<true>(program, chunk) : launch_resident<false>(program, chunk);
+    }
+    // Two blocks' shared memory does not fit on Turing.
+    const int blocks = int(processors * (limit >= 24 << 10 ? 2 : 1));
+    for (Index model = 0; model < models; ++model)
+      launch_together(context, blocks, GridKernel<Job>{{}, job, chunk.part(model, 0, 1), blocks});
   }
 
   template <class Job>
   void for_patches(const Job& job, Index slices) {
-    launch(context, models * slices * patches, PatchKernel<Job>{job, patches, slices});
+    // A total only adds, so each of its threads gets one entry.
+    const int bits = std::is_same_v<Job, TotalJob<decltype(job.sink)>> ? 4 : patch_bits;
+    const Index patches = patch_count(shape, bits);
+    launch(context, models * slices * patches,
+           PatchKernel<Job>{{}, job, unsigned(patches), unsigned(slices), bits});
   }
 
   void wait() {}  // a stream runs its launches in order
@@ -60,18 +112,43 @@ struct Device {
 
 template <class Problem>
 void run_models(const Context& context, const Problem& problem) {
-  Device device{context, problem.models, patch_count(problem.shape), multiprocessors(context)};
-  // Two tiled blocks for each multiprocessor, unless their tapes would pass 512 MiB.
-  constexpr Index kTapeFloats = Index(1) << 27, kSliceRows = 64;
-  const Index wanted = smaller(2 * TiledTeam::kMostRows * device.processors,
-                               kTapeFloats / TapeLayout(problem.shape, 1).size(kAdjoint));
-  const Index chunk = round_up(larger(1, wanted / problem.models), TiledTeam::kMostRows);
-  const Index slices = larger(1, smaller(smaller(chunk, most_rows(problem)) / kSliceRows,
-                                         ceil_div(8 * device.processors, problem.models * device.patches)));
+  const IcnnShape& shape = problem.shape;
+  const Index models = problem.models, rows = most_rows(problem);
+  Device device{context, shape, models, multiprocessors(context), shared_limit(context)};
+  const Needs needs = needs_of(problem);
+  const Index stride = RowLayout(shape, needs).stride;
+  // Every resident block reads all the weights, which for a large network only many rows repay.
+  const bool large = shape.size > kLargeNetwork * smaller(models, 8);
+  device.resident = Program::can_hold(shape) && device.fits(kTileRows, stride) &&
+                    (!large || device.rows_each(stride, rows) == kMostRows);
+  if (device.resident && !needs.tape) return schedule(device, problem, plan_workspace(problem, rows, 1));
+
+  // A chunk is a few waves of blocks, unless its tapes would pass 512 MiB.
+  constexpr Index kTapeFloats = Index(1) << 27;
+  const Index wanted = smaller(kWavesInChunk * kMostRows * device.processors,
+                               kTapeFloats / TapeLayout(shape, 1).size(kAdjoint));
+  const Index chunk = larger(kMostRows, wanted / models / kMostRows * kMostRows);
+
+  // Small patches spread a small gradient over the GPU; large ones read the tape fewer times.
+  const Index depth = smaller(chunk, rows);
+  const bool plenty = ceil_div(depth, kSliceRows) * models * patch_count(shape, 6) >= 2 * device.processors;
+  device.patch_bits = plenty ? 6 : 5;
+  const Index patches = models * patch_count(shape, device.patch_bits);
+  const Index slices = larger(1, smaller(depth / kSliceRows, kPatchesEach * device.processors / patches));
+
   Workspace workspace = plan_workspace(problem, chunk, slices);
-  workspace.data = context.allocate(problem.models * workspace.size);
+  workspace.data = context.allocate(models * workspace.size);
   schedule(device, problem, workspace);
 }
+
+struct CountBothSteps {
+  CountSteps psi, phi;
+
+  LWOT_KERNEL void operator()(Index model) const {
+    psi(model);
+    phi(model);
+  }
+};
 
 }  // namespace
 
@@ -81,10 +158,10 @@ void run(const Context& context, const InvertProblem& problem) { run_models(cont
 
 void run(const Context& context, const MinimaxProblem& problem) {
   run_models(context, problem);
-  for (const Potential& potential : {problem.psi, problem.phi}) {
-    launch_each(context, problem.models,
-                CountSteps{potential.state.steps, problem.iterations * potential.steps});
-  }
+  const auto counter = [&](const Potential& potential) {
+    return CountSteps{potential.state.steps, problem.iterations * potential.steps};
+  };
+  launch_each(context, problem.models, CountBothSteps{counter(problem.psi), counter(problem.phi)});
 }
 
 }  // namespace lwot::gpu

@@ -90,25 +90,36 @@ struct InvertJob {
   }
 };
 
-// The batch that a potential draws at one of its steps.
+// What fixes the batches that a potential draws at one of its steps.
+struct Sampling {
+  Potential potential;
+  const std::int64_t* keys;
+  Index dim, step;
+  bool of_phi;
+};
+
+// One model's.
 class Batch {
  public:
-  LWOT_KERNEL Batch(const MinimaxProblem& problem, bool of_phi, Index model, Index step)
-      : potential_(of_phi ? problem.phi : problem.psi),
-        dim_(problem.shape.dim),
-        samples_(potential_.samples + model * potential_.count * dim_),
-        random_(problem.keys[model], 2 * (potential_.state.steps[model] + step) + of_phi) {}
+  LWOT_KERNEL Batch(const Sampling& sampling, Index model)
+      : count_(sampling.potential.count),
+        dim_(sampling.dim),
+        samples_(sampling.potential.samples + model * count_ * dim_),
+        drawn_(sampling.potential.batch < count_) {
+    if (!drawn_) return;
+    const Index step = sampling.potential.state.steps[model] + sampling.step;
+    random_ = RandomStream(sampling.keys[model], 2 * step + sampling.of_phi);
+  }
 
   LWOT_KERNEL const float* operator()(Index row) const {
-    return samples_ +
-           dim_ * (potential_.batch < potential_.count ? random_.below(potential_.count, row) : row);
+    return samples_ + dim_ * (drawn_ ? random_.below(count_, row) : row);
   }
 
  private:
-  const Potential& potential_;
-  Index dim_;
+  Index count_, dim_;
   const float* samples_;
-  RandomStream random_;
+  bool drawn_;
+  RandomStream random_{0, 0};
 };
 
 struct MinimaxJob {
@@ -116,9 +127,13 @@ struct MinimaxJob {
   Workspace workspace;
   Index step;  // of the potential that draws the batch, within this call
 
+  LWOT_INLINE Sampling sampling(bool of_phi) const {
+    return {of_phi ? problem.phi : problem.psi, problem.keys, problem.shape.dim, step, of_phi};
+  }
+
   template <class Team>
   LWOT_KERNEL Passes<Team> psi_on_batch(Team& team, RowSpan span) const {
-    const Batch x(problem, false, span.model, step);
+    const Batch x(sampling(false), span.model);
     Passes<Team> psi = passes_for(team, problem.shape, problem.psi.state.weights, workspace, span);
     psi.net.projected = step > 0;
     psi.read([&](Index row) { return x(span.first + row); });
@@ -165,16 +180,18 @@ struct MapJob : MinimaxJob {
 
 // Lines 6 and 7. The rows are the mapped batch of x, then a batch of y.
 struct PhiJob : MinimaxJob {
+  LWOT_INLINE float image_seed() const { return -1.0f / float(problem.psi.batch); }
+  LWOT_INLINE float y_seed() const { return 1.0f / float(problem.phi.batch); }
+
   template <class Team>
   LWOT_KERNEL void operator()(Team& team, RowSpan span) const {
-    const Batch y(problem, true, span.model, step);
+    const Batch y(sampling(true), span.model);
     const Rows<float> images = mapped(span.model).from(span.first);
     const Index first_y = problem.psi.batch - span.first;
-    const float image_seed = -1.0f / float(problem.psi.batch), y_seed = 1.0f / float(problem.phi.batch);
     Passes<Team> phi = passes_for(team, problem.shape, problem.phi.state.weights, workspace, span);
     phi.net.projected = step > 0;
     phi.read([&](Index row) -> const float* { return row < first_y ? images.at(row) : y(row - first_y); },
-             [=](Index row) { return row < first_y ? image_seed : y_seed; });
+             [&](Index row) { return row < first_y ? image_seed() : y_seed(); });
     phi.template differentiate<Order::kFirst>();
   }
 };

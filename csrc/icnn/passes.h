@@ -69,17 +69,17 @@ struct Tape {
   float* data;
   Index first;
 
-  LWOT_KERNEL float* scalars(Scalar which) const { return data + which * layout.rows + first; }
-  LWOT_KERNEL Rows<float> x() const { return array_before(kValue, 2); }
-  LWOT_KERNEL Rows<float> direction() const { return array_before(kDelta, 2); }
+  LWOT_INLINE float* scalars(Scalar which) const { return data + which * layout.rows + first; }
+  LWOT_INLINE Rows<float> x() const { return array_before(kValue, 2); }
+  LWOT_INLINE Rows<float> direction() const { return array_before(kDelta, 2); }
 
   // Layer L has q in place of kValue and kDelta, and t_L in place of the others.
-  LWOT_KERNEL Rows<float> operator()(Plane plane, int l) const {
+  LWOT_INLINE Rows<float> operator()(Plane plane, int l) const {
     if (l == layout.layers) return array_before(plane <= kDelta ? kValue : kDelta, 1);
     return Rows<float>{data + layout.plane_start(plane) + layout.start[l], layout.stride[l]}.from(first);
   }
 
-  LWOT_KERNEL Rows<float> array_before(Plane plane, int count) const {
+  LWOT_INLINE Rows<float> array_before(Plane plane, int count) const {
     return Rows<float>{data + layout.plane_start(plane) - count * layout.array_size,
                        layout.stride[layout.layers]}
         .from(first);

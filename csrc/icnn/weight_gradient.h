@@ -13,7 +13,6 @@ namespace lwot::LWOT_BACKEND {
 
 struct Patch {
   enum Kind { kInput, kBias, kConvex, kOutput };
-  static constexpr Index kSide = 64;
 
   Kind kind;
   int layer;
@@ -22,11 +21,14 @@ struct Patch {
 
   LWOT_INLINE bool convex() const { return kind >= kConvex; }
   LWOT_INLINE Index at(Index r, Index c) const { return start + r * stride + c; }
-  LWOT_INLINE Index count() const { return ceil_div(rows, kSide) * ceil_div(columns, kSide); }
 
-  LWOT_INLINE Patch part(Index index) const {
-    const Index across = ceil_div(columns, kSide), r = index / across * kSide, c = index % across * kSide;
-    return {kind, layer, r, c, smaller(kSide, rows - r), smaller(kSide, columns - c), at(r, c), stride};
+  // Of the parts that are 2^bits a side. In 32 bits, since a GPU has no instruction that divides.
+  LWOT_INLINE unsigned across(int bits) const { return ((unsigned(columns) - 1) >> bits) + 1; }
+  LWOT_INLINE unsigned count(int bits) const { return (((unsigned(rows) - 1) >> bits) + 1) * across(bits); }
+
+  LWOT_INLINE Patch part(unsigned index, int bits) const {
+    const Index side = 1 << bits, r = index / across(bits) * side, c = index % across(bits) * side;
+    return {kind, layer, r, c, smaller(side, rows - r), smaller(side, columns - c), at(r, c), stride};
   }
 };
 
@@ -46,17 +48,17 @@ LWOT_INLINE Patch whole_matrix(const IcnnShape& shape, int index) {
                            : Patch{Patch::kConvex, l, 0, 0, below, shape.width[l], start, shape.width[l]};
 }
 
-LWOT_INLINE Index patch_count(const IcnnShape& shape) {
+LWOT_INLINE Index patch_count(const IcnnShape& shape, int bits) {
   Index count = 0;
-  for (int m = 0; m < matrix_count(shape); ++m) count += whole_matrix(shape, m).count();
+  for (int m = 0; m < matrix_count(shape); ++m) count += whole_matrix(shape, m).count(bits);
   return count;
 }
 
-LWOT_INLINE Patch find_patch(const IcnnShape& shape, Index index) {
+LWOT_INLINE Patch find_patch(const IcnnShape& shape, unsigned index, int bits) {
   for (int m = 0;; ++m) {
     const Patch matrix = whole_matrix(shape, m);
-    if (index < matrix.count()) return matrix.part(index);
-    index -= matrix.count();
+    if (index < matrix.count(bits)) return matrix.part(index, bits);
+    index -= matrix.count(bits);
   }
 }
 
@@ -78,11 +80,15 @@ LWOT_KERNEL void patch_gradient(Team& team, const Patch& patch, const Tape& tape
   team.product(patch.rows, patch.columns, second && has_tangent ? 2 : 1, term, finish);
 }
 
+template <class Value>
+LWOT_KERNEL Value unless_negative(Value test, Value value) {
+  return test < 0.0f ? Value{} : value;
+}
+
 // The clamp passes the gradient of a convex weight only from zero upwards.
 template <class Lanes, class Value>
 LWOT_KERNEL Value through_clamp(Lanes lanes, Value gradient, const float* weight, bool convex) {
-  if (!convex) return gradient;
-  return lanes.load(weight) < 0.0f ? Value{} : gradient;
+  return convex ? unless_negative(lanes.load(weight), gradient) : gradient;
 }
 
 // A *sink* takes a finished gradient: sink.open(shape, model, patch)(offset in the weights, lanes, gradient).

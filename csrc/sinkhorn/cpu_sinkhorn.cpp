@@ -9,7 +9,6 @@ namespace lwot::LWOT_BACKEND {
 namespace {
 
 constexpr int kRows = 4;
-constexpr double kLargestFactor = 1e5;
 constexpr Index kEntriesPerThread = 1 << 16;
 
 // What a thread found in its share of the rows or the columns.
@@ -113,10 +112,6 @@ class Solver {
   }
 
   static LWOT_INLINE Values* vectors(Real* values) { return reinterpret_cast<Values*>(values); }
-
-  static LWOT_INLINE bool is_too_large(Real factor) {
-    return (factor > Real(kLargestFactor)) | (factor < Real(1 / kLargestFactor));
-  }
 
   Found rescale_rows(Real overshoot) {
     const Index count = pitch_ / kCount;

@@ -21,7 +21,7 @@ struct Course {
 
   // After an iteration that found these errors, each before its own rescaling.
   LWOT_INLINE void advance(double of_rows, double of_columns, const SinkhornOptions& options) {
-    constexpr double kWindow = 10;
+    constexpr int kWindow = 10;
     error = overshoot * of_rows + (2 * overshoot + 1) * of_columns;  // a bound on what is left
     ++iterations, ++in_stage;
     if (reg <= options.reg) {
@@ -30,9 +30,9 @@ struct Course {
       reg = fmax(reg / 4, options.reg), in_stage = 0, error = INFINITY;
       return;
     }
-    if (fmod(in_stage, kWindow) != 2) return;
+    if (Index(in_stage) % kWindow != 2) return;
     if (in_stage > kWindow) {
-      const double rate = pow(of_columns / (earlier_error + 1e-300), 1 / kWindow);
+      const double rate = pow(of_columns / (earlier_error + 1e-300), 1.0 / kWindow);
       if (rate > 1.01) {
         overshoot *= 0.7;
       } else if (rate < 1 && rate > pow(overshoot, 0.75)) {
@@ -55,6 +55,13 @@ LWOT_INLINE Real rescaling(Real share, Real overshoot) {
   const Real half_log = (1 - share) / (1 + share);
   const Real extra = overshoot * (half_log < -reach ? -reach : half_log > reach ? reach : half_log);
   return (1 + extra) / ((1 - extra) * share);
+}
+
+// If so, the factors go into the potentials, and the exponentials are found again.
+template <class Real>
+LWOT_INLINE bool is_too_large(Real factor) {
+  constexpr double kLargestFactor = 1e5;
+  return (factor > Real(kLargestFactor)) | (factor < Real(1 / kLargestFactor));
 }
 
 template <class Real>

@@ -14,10 +14,11 @@ static_assert(kAcross * kDown * kPoints <= kBlock);
 // Strides in shared memory. Those of a row and of an element keep a warp's threads on different banks.
 constexpr int kRow = kPoints + 1, kField = kPoints * kRow, kElement = kFields * kField + 20;
 
-struct Step : ShellProblem {
+struct Step : Block<kBlock, 2>, ShellProblem {
   const float* from;
   float* to;
   Index step_index, tiles_down, tiles_across;
+  int rows, columns, nodes;
 
   LWOT_KERNEL void operator()(Index block) const {
     LWOT_SHARED float tile[kAcross * kDown * kElement];
@@ -35,7 +36,7 @@ struct Step : ShellProblem {
     const int down = top - 1 + element / kAcross, across = left - 1 + element % kAcross;
     const bool has_room = element < kAcross * kDown;
     const bool exists = has_room && down >= 0 && down < grid.down && across >= 0 && across < grid.across;
-    const Section& section = sections[run];
+    const Section section = sections[run];
     float* own = tile + (has_room ? element * kElement : 0);
     const auto differentiate_rows = [&](bool transposed) {
       block_barrier();
@@ -53,15 +54,15 @@ struct Step : ShellProblem {
     float* column = own + line;
     float value[kFields][kPoints], along_y[kFields][kPoints];
     if (exists) {
-      const int nodes = int(grid.nodes()), columns = int(grid.columns());
-      const float* first = from + run * 2 * kFields * nodes + kOrder * (down * columns + across) + line;
+      const float* first = from + run * 2 * kFields * nodes + (kOrder * (down * columns + across) + line);
+      const float* velocity = first + kFields * nodes;
       const Derivative<float> by_y(section.width, false);
       LWOT_UNROLL
       for (int f = 0; f < kFields; ++f) {
         LWOT_UNROLL
         for (int j = 0; j < kPoints; ++j) {
-          const float* entry = first + f * nodes + j * columns;
-          column[f * kField + j * kRow] = value[f][j] = entry[0] + section.damping * entry[kFields * nodes];
+          const int entry = f * nodes + j * columns;
+          column[f * kField + j * kRow] = value[f][j] = first[entry] + section.damping * velocity[entry];
         }
         by_y([&](int j) { return value[f][j]; }, [&](int j, float result) { along_y[f][j] = result; });
       }
@@ -70,19 +71,20 @@ struct Step : ShellProblem {
     if (exists) {
       const float* area =
           areas + ((run * grid.down + down) * grid.across + across) * kPoints * kPoints + line;
-      const Section in_registers = section;
       LWOT_UNROLL
       for (int j = 0; j < kPoints; ++j) {
         Jet<float> jet;
         LWOT_UNROLL
         for (int f = 0; f < kFields; ++f) {
-          jet.along_x[f] = column[f * kField + j * kRow], jet.along_y[f] = along_y[f][j];
+          jet.along_x[f] = column[f * kField + j * kRow];
+          jet.along_y[f] = along_y[f][j];
           jet.value[f] = value[f][j];
         }
-        jet = resistance<true>(jet, in_registers, area[j * kPoints]);
+        jet = resistance<true>(jet, section, area[j * kPoints]);
         LWOT_UNROLL
         for (int f = 0; f < kFields; ++f) {
-          column[f * kField + j * kRow] = jet.along_x[f], along_y[f][j] = jet.along_y[f];
+          column[f * kField + j * kRow] = jet.along_x[f];
+          along_y[f][j] = jet.along_y[f];
           value[f][j] = jet.value[f];
         }
       }
@@ -100,39 +102,52 @@ struct Step : ShellProblem {
     }
   }
 
+  // Offsets within a run are 32 bits, and a node's loads all come before its stores, which might alias them.
   LWOT_KERNEL void move(Index run, int top, int left, const float* tile) const {
     constexpr int kColumns = kOrder * (kAcross - 1), kRows = kOrder * (kDown - 1);
-    const int nodes = int(grid.nodes()), columns = int(grid.columns());
+    constexpr int kLeft = kOrder - kElement, kBelow = kOrder * kRow - kAcross * kElement;
+    const float *before = from + run * 2 * kFields * nodes, *gain = gains + run * 3 * nodes;
+    float* after = to + run * 2 * kFields * nodes;
     const float strength = drives[run * steps + step_index];
-    const Patch patch = strength == 0 ? Patch{} : actuator(run);
-    for (int index = thread_index(); index < kRows * kColumns; index += kBlock) {
-      const int y = index / kColumns, x = index % kColumns, j = y % kOrder, i = x % kOrder;
+    LWOT_UNROLL_BY(1)
+    for (unsigned index = thread_index(); index < kRows * kColumns; index += kBlock) {
+      const unsigned y = index / kColumns, x = index % kColumns, j = y % kOrder, i = x % kOrder;
       const int row = kOrder * top + y, column = kOrder * left + x, node = row * columns + column;
-      if (row >= grid.rows() || column >= columns) continue;
+      if (row >= rows || column >= columns) continue;
+      const float keep = gain[node], of_kind[2] = {gain[node + nodes], gain[node + 2 * nodes]};
+      float state[2 * kFields], force[kFields];
+      LWOT_UNROLL
+      for (int f = 0; f < 2 * kFields; ++f) state[f] = before[node + f * nodes];
       const float* own = tile + ((y / kOrder + 1) * kAcross + x / kOrder + 1) * kElement + j * kRow + i;
-      constexpr int kLeft = kOrder - kElement, kBelow = kOrder * kRow - kAcross * kElement;
-      const Index in_row = row - patch.row, in_column = column - patch.column;
-      const bool driven = in_row >= 0 && in_row < patch.rows && in_column >= 0 && in_column < patch.columns;
-      const float* gain = gains + run * 3 * nodes + node;
-      const float keep = gain[0], of_kind[2] = {gain[nodes], gain[2 * nodes]};
       LWOT_UNROLL
       for (int f = 0; f < kFields; ++f, own += kField) {
-        float force = -own[0];
-        if (i == 0) force -= own[kLeft];
-        if (j == 0) force -= own[kBelow];
-        if (i == 0 && j == 0) force -= own[kLeft + kBelow];
-        if (driven) force += strength * patch.weights[(f * patch.rows + in_row) * patch.columns + in_column];
-        const Index entry = (run * 2 * kFields + f) * nodes + node, of_velocity = entry + kFields * nodes;
-        const float velocity = keep * from[of_velocity] + of_kind[f >= kTranslations] * force;
-        to[of_velocity] = velocity;
-        to[entry] = from[entry] + step * velocity;
+        force[f] = -own[0];
+        if (i == 0) force[f] -= own[kLeft];
+        if (j == 0) force[f] -= own[kBelow];
+        if (i == 0 && j == 0) force[f] -= own[kLeft + kBelow];
+      }
+      if (strength != 0) add_drive(actuator(run), strength, row, column, force);
+      LWOT_UNROLL
+      for (int f = 0; f < kFields; ++f) {
+        const float velocity = keep * state[kFields + f] + of_kind[f >= kTranslations] * force[f];
+        after[node + (kFields + f) * nodes] = velocity;
+        after[node + f * nodes] = state[f] + step * velocity;
       }
     }
+  }
+
+  LWOT_KERNEL static void add_drive(const Patch& patch, float strength, int row, int column,
+                                    float (&force)[kFields]) {
+    const Index in_row = row - patch.row, in_column = column - patch.column;
+    if (in_row < 0 || in_row >= patch.rows || in_column < 0 || in_column >= patch.columns) return;
+    LWOT_UNROLL
+    for (int f = 0; f < kFields; ++f)
+      force[f] += strength * patch.weights[(f * patch.rows + in_row) * patch.columns + in_column];
   }
 };
 
 // A block for each run and transducer.
-struct Read : ShellProblem {
+struct Read : Block<>, ShellProblem {
   const float* from;
   Index sample;
 
@@ -172,21 +187,31 @@ struct Copy {
 }  // namespace
 
 void run(const Context& context, const ShellProblem& problem) {
-  const Index size = problem.runs * 2 * kFields * problem.grid.nodes();
+  const Grid& grid = problem.grid;
+  const Index size = problem.runs * 2 * kFields * grid.nodes();
   // The last row and column of nodes belong to elements beyond the grid.
-  const Index down = ceil_div(problem.grid.down + 1, kDown - 1);
-  const Index across = ceil_div(problem.grid.across + 1, kAcross - 1);
+  const Index down = ceil_div(grid.down + 1, kDown - 1);
+  const Index across = ceil_div(grid.across + 1, kAcross - 1);
   float* copies[2] = {problem.state, context.allocate(size)};
   for (Index step = 0; step < problem.steps; ++step) {
     const float* from = copies[step % 2];
     if (const Index sample = problem.sample_at(step, problem.readings_count); sample >= 0) {
-      launch(context, problem.runs * problem.transducers, Read{problem, from, sample});
+      launch(context, problem.runs * problem.transducers, Read{{}, problem, from, sample});
     }
     if (const Index sample = problem.sample_at(step, problem.snapshot_count); sample >= 0) {
       launch_each(context, problem.runs * problem.probe_count * kFields, Snapshot{problem, from, sample});
     }
     launch(context, problem.runs * down * across,
-           Step{problem, from, copies[1 - step % 2], step, down, across});
+           Step{{},
+                problem,
+                from,
+                copies[1 - step % 2],
+                step,
+                down,
+                across,
+                int(grid.rows()),
+                int(grid.columns()),
+                int(grid.nodes())});
   }
   if (problem.steps % 2) launch_each(context, size, Copy{copies[1], problem.state});
 }

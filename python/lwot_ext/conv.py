@@ -229,8 +229,9 @@ _backward = define(
 
 
 def _block(x: Tensor, first: Tensor, *rest: Any) -> Tensor:
-    # Under 32 multiply-adds, an entry of the hidden signal is cheaper to compute again than to store.
-    costly = first.dim() >= 2 and bool(first.shape[-2] * first.shape[-1] >= 32)
+    # Under 32 multiply-adds, an entry of the hidden signal is cheaper for a CPU to compute again than to
+    # store. A GPU stores it in any case.
+    costly = x.is_cuda or (first.dim() >= 2 and bool(first.shape[-2] * first.shape[-1] >= 32))
     return _forward(x, first, *rest, costly and first.requires_grad and torch.is_grad_enabled())[0].mT
 
 

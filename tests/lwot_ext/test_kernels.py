@@ -37,6 +37,9 @@ NETWORKS = [
     ((3,), 70, 2, [5]),
     ((), 2, 5, [7, 261]),  # a few rows through a wide layer
     ((), 2, 3, [2] * 16),
+    ((2,), 19, 16, [32, 16]),  # whole tiles of a GPU's weights
+    ((), 9, 16, [272, 16]),
+    ((2,), 3, 1, [7300, 1]),  # too wide for a GPU's shared memory
 ]
 
 
@@ -95,6 +98,8 @@ def check_block(device, models, n, length, pool, *sizes, dropout=0.25):
         ((), 1, 1501, 10, 1, 8, 8, 10, 10),  # several tiles
         ((), 1, 331, 2, 3, 66, 35, 4, 6),
         ((), 2, 70, 33, 2, 5, 7, 24, 1),
+        ((), 1, 1300, 600, 1, 2, 3, 2, 3),  # a window longer than a GPU's tile
+        ((), 2, 40, 2, 2, 1, 2, 150, 90),  # and filters
     ],
     ids=str,
 )
@@ -173,6 +178,8 @@ def check_minimax(
         ((2,), 19, [6, 3], (50, 50), (11, 3), 1, 1, 3),
         ((), 1, [3, 2, 4], (1, 1), (1, 1), 3, 1),
         ((), 2, [5, 3], (500, 400), (270, 300), 1, 1),
+        ((2,), 16, [32, 16], (40, 30), (9, 30), 2, 1, 2),
+        ((), 2, [2500], (9, 9), (3, 2), 1, 1, 1),
     ],
     ids=str,
 )
@@ -213,6 +220,17 @@ class TestFullSize:
             test_icnn(backend, op, (), 3, 150, [500, 333])
         check_minimax(backend, (), 150, [500, 333], (9, 9), (3, 2), 1, 1, 2)
 
+    @pytest.mark.parametrize(("n", "dim", "hidden"), [(900, 40, [1500, 1030]), (9000, 16, [48, 16])], ids=str)
+    def test_many_rows(self, backend, threads, count, n, dim, hidden):
+        threads(count)
+        tensors = torch.randn(n, dim), random_weights(dim, hidden)
+        assert_matches_reference(
+            lambda x, weights: lwot_ext.icnn_gradient(x, weights, hidden),
+            tensors,
+            backend,
+            second_order=False,
+        )
+
     @pytest.mark.parametrize(("models", "batch_size"), [((), (20, 80)), ((3,), (300, 200))])
     def test_minimax(self, backend, threads, count, models, batch_size):
         threads(count)
@@ -247,10 +265,31 @@ class TestFullSize:
             results.append(torch.cat([psi.weights, phi.weights]))
         assert all(torch.equal(result, results[0]) for result in results)
 
+    @pytest.mark.parametrize("shape", [(1, 700, 901), (2, 3001, 2500), (1, 5, 70001), (200, 90, 61)], ids=str)
+    def test_sinkhorn(self, backend, threads, count, shape):
+        threads(count)
+        test_sinkhorn(backend, torch.float32, shape)
+
     def test_adam_step(self, backend, threads, count):
         threads(count)
         test_adam_step_matches_torch(backend, (2,), 70001, 30003, torch.float32)
         test_projection(backend, (300001,))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+class TestManyBlocks:
+    """The variants that a GPU takes once it is full, at sizes that a sanitizer can afford."""
+
+    @pytest.mark.parametrize("hidden", [[32, 16], [21, 5]], ids=str)
+    @pytest.mark.parametrize("n", [5, 9, 33])
+    def test_icnn_on_cuda(self, n, hidden):
+        test_icnn("cuda", lwot_ext.icnn_gradient, (70,), n, 16, hidden)
+
+    def test_minimax_on_cuda(self):
+        check_minimax("cuda", (), 16, [32, 16], (500, 400), (2200, 300), 1, 1, 1)
+
+    def test_sinkhorn_on_cuda(self):
+        test_sinkhorn("cuda", torch.float32, (1, 3001, 2600))
 
 
 def advanced(state, shells, device, dtype, steps):
@@ -292,7 +331,9 @@ def test_shell_overlap(backend, inertial, sizes):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
-@pytest.mark.parametrize("shape", [(1, 1, 1), (3, 5, 37), (1, 18, 16), (2, 33, 3)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [(1, 1, 1), (3, 5, 37), (1, 18, 16), (2, 33, 3), (2, 9, 5001), (1, 1101, 230)], ids=str
+)
 def test_sinkhorn(backend, dtype, shape):
     costs, a, b = 30 * torch.rand(shape), torch.rand(shape[:2]), torch.rand(shape[::2])
     a[:, 1::4] = b[:, 2::5] = 0
@@ -330,7 +371,7 @@ def test_sinkhorn_on_threads_follows_its_reference(threads):
         assert_near(plans, expected, 1e-7)
 
 
-@pytest.mark.parametrize(("n", "m", "dim"), [(1, 1, 1), (17, 530, 3), (40, 9, 21)])
+@pytest.mark.parametrize(("n", "m", "dim"), [(1, 1, 1), (17, 530, 3), (40, 9, 21), (70, 130, 17)])
 def test_softmin_points(backend, n, m, dim):
     x, y, h = torch.randn(n, dim), torch.randn(m, dim), 5 * torch.randn(m)
     h[1::3] = -torch.inf

@@ -1,6 +1,9 @@
 """The ops behave as torch's own do."""
 
+import subprocess
+import sys
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -309,3 +312,20 @@ def test_shell_ops_name_a_wrong_argument():
     spectra, section, places, areas, pairs = random_overlap()
     with pytest.raises(TypeError, match="places to have dtype torch.int64"):
         lwot_ext.shell_overlap(spectra, section, places.int(), areas, pairs)
+
+
+@needs_gpu
+def test_asking_about_the_build_opens_no_cuda_context():
+    program = (
+        "import torch, lwot_ext; gpus = lwot_ext.build_info().gpus;"
+        "assert gpus and not any(map(torch._C._cuda_hasPrimaryContext, range(len(gpus))))"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@needs_gpu
+def test_a_new_thread_can_call_a_cuda_kernel():
+    x, weights = inputs_of("icnn_forward", "cuda")
+    with ThreadPoolExecutor(1) as pool, lwot_ext.kernels_only():
+        result = pool.submit(lwot_ext.icnn_forward, x, weights, HIDDEN).result()
+    assert torch.equal(result, lwot_ext.icnn_forward(x, weights, HIDDEN))

@@ -12,6 +12,8 @@ from ..errors import InputError
 from .arrays import Array, as_points, as_tensor
 
 _ENTRIES_AT_ONCE, _LIFT = 2**22, 340.0
+# Of a block of costs. A CPU's stays in its cache, and a GPU's must outlast its launches.
+_BLOCK_ENTRIES, _BLOCK_ENTRIES_ON_GPU = 2**18, 2**24
 
 
 class Geometry:
@@ -87,7 +89,8 @@ class Points(Geometry):
 
     def row_blocks(self) -> Iterator[Tensor]:
         squares = self.y.square().sum(-1)[..., None, :]
-        for x in self.x.split(max(1, _ENTRIES_AT_ONCE // 16 * self.shape[-2] // math.prod(self.shape)), -2):
+        entries = _BLOCK_ENTRIES_ON_GPU if self.like.is_cuda else _BLOCK_ENTRIES
+        for x in self.x.split(max(1, entries * self.shape[-2] // math.prod(self.shape)), -2):
             yield (
                 ((-2 * x) @ self.y.mT)
                 .add_(squares)

@@ -24,6 +24,8 @@ DENSE_ENTRIES = 2**25  # above it, points' costs are computed anew in each itera
 MOST_PLAN_ENTRIES = 2**28
 _DENSE_GRID_ENTRIES = 2**20
 _MASS_TOLERANCE = 1e-5
+# That one call of the kernel reads. Neither Ctrl-C nor a display can interrupt it, so it must end in seconds.
+_ENTRIES_PER_CALL = 10**11
 
 
 def solve(
@@ -52,10 +54,9 @@ def solve(
     if geometry is None:
         geometry = CostMatrix(cost_matrix) if x is None or y is None else Points(x, y)  # type: ignore[arg-type]
     result = Transport(geometry, *_weights(geometry, a, b), reg, given)
-    most_dense = _DENSE_GRID_ENTRIES if isinstance(geometry, Grid) else DENSE_ENTRIES
     if reg is None:
         result.solve_exactly()
-    elif isinstance(geometry, CostMatrix) or math.prod(geometry.shape[-2:]) <= most_dense:
+    elif isinstance(geometry, CostMatrix) or math.prod(geometry.shape[-2:]) <= _most_dense(geometry):
         result.solve_densely(tolerance, iterations, start)
     else:
         result.solve_lazily(
@@ -201,10 +202,10 @@ class Transport:
             options = SinkhornOptions(
                 reg, tolerance, stage_tolerance, min(stage_iterations, max(1, iterations // 20))
             )
-            # A GPU cannot stop by itself, so it is asked from time to time.
-            for done in range(0, allowed, step := allowed if costs.is_cpu else 100):
+            at_once = max(1, _ENTRIES_PER_CALL // costs.numel())
+            for done in range(0, allowed, at_once):
                 plan = lwot_ext.sinkhorn_(
-                    f, g, courses, costs.detach(), a, b, options, min(step, allowed - done)
+                    f, g, courses, costs.detach(), a, b, options, min(at_once, allowed - done)
                 )
                 ended = [Course(*own) for own in courses.tolist()]
                 if all(own.done for own in ended):
@@ -305,6 +306,16 @@ class Transport:
             )
 
 
+def _most_dense(geometry: Geometry) -> int:
+    """The most pairs whose costs are stored. A GPU has the limit once for each 4 GiB, up to 8 times."""
+    if isinstance(geometry, Grid):
+        return _DENSE_GRID_ENTRIES
+    if not geometry.like.is_cuda:
+        return DENSE_ENTRIES
+    memory = torch.cuda.get_device_properties(geometry.like.device).total_memory
+    return min(DENSE_ENTRIES * max(1, memory >> 32), MOST_PLAN_ENTRIES)
+
+
 def _weights(geometry: Geometry, a: Array | None, b: Array | None) -> tuple[Tensor, Tensor]:
     """With one total, and with the batch's shape."""
     *batch, n, m = geometry.shape
@@ -328,7 +339,7 @@ def _weights(geometry: Geometry, a: Array | None, b: Array | None) -> tuple[Tens
 
 
 def _range_of(costs: Tensor) -> tuple[float, float]:
-    least, most = map(float, costs.detach().aminmax())
+    least, most = torch.stack(costs.detach().aminmax()).tolist()
     if not math.isfinite(most - least):
         raise InputError("the costs hold NaN or infinity")
     return least, most
