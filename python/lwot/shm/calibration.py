@@ -19,16 +19,20 @@ GOOD_CORRELATION = 0.8
 
 
 @dataclass(frozen=True)
-class Calibration:
+class FittedPanel:
     panel: Panel
-    index_before: float  # the Structural Index between the panel's simulation and the record
-    index_after: float
     correlation: float  # of the fitted and the measured waves, as a mean over the paths
     changes: dict[str, tuple]  # for each dotted key, its value before and after
 
     @property
     def fits(self) -> bool:
         return self.correlation >= GOOD_CORRELATION
+
+
+@dataclass(frozen=True)
+class Calibration(FittedPanel):
+    index_before: float  # the Structural Index between the panel's simulation and the record
+    index_after: float
 
 
 def calibrate(
@@ -41,17 +45,8 @@ def calibrate(
 ) -> Calibration:
     """Fits to one of the data's baselines. The result also takes the data's paths, rate and length."""
     given = panel if isinstance(panel, Panel) else load_panel(panel)
-    baselines = data.required_baselines()
-    if not 0 <= baseline < len(baselines):
-        raise InputError(f"expected a baseline from 0 to {len(baselines) - 1}, got {baseline}")
-    record = np.asarray(baselines[baseline], np.float64)
-    known = data.baseline_temperatures is not None and np.isfinite(data.baseline_temperatures[baseline])
-    celsius = float(data.baseline_temperatures[baseline]) if known else REFERENCE_CELSIUS  # type: ignore[index]
-    start = _recorded_like(given, data)
-    fit = WaveformFit(start, record, celsius, device)
-    fitted, gains, correlation = fit.run(share_of(progress, 0, 0.9))
-    fitted = _rounded(_with_gains(fitted, fit.paths, gains), list(fit.doubts))
-
+    fitted = fit_panel(given, data, baseline, device, share_of(progress, 0, 0.9))
+    record, celsius = _baseline_of(data, baseline)
     live = np.ptp(record, axis=1) > 0
     measured = Dataset(record[None, live], record[live], data.paths[live], data.sampling_rate)
     plain = {
@@ -62,10 +57,30 @@ def calibrate(
     }
     before, after = (
         structural_index(simulate(own.at(celsius).varied(plain), 0, healthy=1, device=device), measured)
-        for own in (start, fitted)
+        for own in (_recorded_like(given, data), fitted.panel)
     )
-    changes = {key: (given.value(key), fitted.value(key)) for key in (*fit.keys, "transducers.couplings")}
-    return Calibration(fitted, before, after, correlation, changes)
+    return Calibration(fitted.panel, fitted.correlation, fitted.changes, before, after)
+
+
+def fit_panel(
+    panel: Panel, data: Dataset, baseline: int, device: Device, progress: Progress | None
+) -> FittedPanel:
+    """As `calibrate`, without the two indexes, which each take a run from every transducer."""
+    record, celsius = _baseline_of(data, baseline)
+    fit = WaveformFit(_recorded_like(panel, data), record, celsius, device)
+    fitted, gains, correlation = fit.run(progress)
+    fitted = _rounded(_with_gains(fitted, fit.paths, gains), list(fit.doubts))
+    changes = {key: (panel.value(key), fitted.value(key)) for key in (*fit.keys, "transducers.couplings")}
+    return FittedPanel(fitted, correlation, changes)
+
+
+def _baseline_of(data: Dataset, baseline: int) -> tuple[NDArray, float]:
+    """The record, and its temperature."""
+    baselines, temperatures = data.required_baselines(), data.baseline_temperatures
+    if not 0 <= baseline < len(baselines):
+        raise InputError(f"expected a baseline from 0 to {len(baselines) - 1}, got {baseline}")
+    celsius = np.nan if temperatures is None else float(temperatures[baseline])
+    return np.asarray(baselines[baseline], np.float64), celsius if np.isfinite(celsius) else REFERENCE_CELSIUS
 
 
 def _recorded_like(panel: Panel, data: Dataset) -> Panel:

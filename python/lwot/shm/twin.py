@@ -16,7 +16,7 @@ from ..waves import Panel, simulate
 from ..waves.panel import REFERENCE_CELSIUS, Damage, Scatter
 from ..waves.simulation import records_of
 from ..waves.solver import Solver
-from .calibration import calibrate
+from .calibration import fit_panel
 from .detection.band import MARGIN, PER_CYCLE, Band, power_of, same
 from .detection.comparison import compare
 from .detection.compensation import late_window
@@ -55,7 +55,7 @@ class Twin:
     ) -> None:
         """Calibrates to the most typical healthy record."""
         self.device, self.detector = device, detector
-        self.calibration = calibrate(panel, _typical(target, detector), device=device, progress=progress)
+        self.calibration = fit_panel(panel, _typical(target, detector), 0, device, progress)
         known = detector.pool.celsius[0]
         self.celsius = float(known) if np.isfinite(known) else REFERENCE_CELSIUS
 
@@ -98,7 +98,12 @@ class Twin:
         places = tuple(map(tuple, np.divide(panel.transducers.positions_mm, 1e3).tolist()))
         scene = Scene(known.paths, self.band.paths, self.band.count, places)
         simulated = self.band.signals(
-            simulate(panel.at(self.celsius).varied({"temperature": None, "scatter": Scatter()}), 0, healthy=1)
+            simulate(
+                panel.at(self.celsius).varied({"temperature": None, "scatter": Scatter()}),
+                0,
+                healthy=1,
+                device=self.device,
+            )
         )
         gains = _gains(simulated.envelopes[0], scene.averaging @ self.detector.pool.envelopes[0])
         return dataclasses.replace(scene, turns=tuple((np.angle(gains) / (2 * np.pi)).tolist()))

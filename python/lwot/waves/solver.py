@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -92,11 +92,15 @@ class Solver:
     def sampled(self, runs: Sequence[Run], readings: Tensor) -> NDArray[np.float32]:
         """The readings of whole runs, at the times of their samples."""
         times = np.arange(readings.shape[1]) * self.stride * self.step
-        signals = []
-        for run, own in zip(runs, readings.cpu().numpy(), strict=True):
-            wanted = run.panel.signal.times()
-            signals.append(make_interp_spline(times, own, 5)(wanted.clip(0, times[-1])).T)
-        return np.array(signals, np.float32)
+        readings_of = readings.permute(1, 0, 2).cpu().numpy()
+        signals = np.empty((len(runs), readings.shape[2], runs[0].panel.signal.samples), np.float32)
+        firsts, panel_of = _distinct([id(run.panel) for run in runs])
+        for number, first in enumerate(firsts):
+            wanted, of_panel = runs[first].panel.signal.times().clip(0, times[-1]), panel_of == number
+            signals[of_panel] = make_interp_spline(times, readings_of[:, of_panel], 5)(wanted).transpose(
+                1, 2, 0
+            )
+        return signals
 
     def advance(
         self,
@@ -114,9 +118,11 @@ class Solver:
         if probes is not None:
             work /= 8  # also keeps the snapshots of a stretch small
         length = unit * max(math.ceil(work / state[:, 0, 0].numel() / unit), 8)
+        firsts, panel_of = _distinct([id(run.panel) for run in runs])
         for first, end in itertools.pairwise(sorted({*range(0, steps, length), *stops, steps})):
             times = np.arange(first, end) * self.step
-            drives = torch.from_numpy(np.array([run.panel.signal.burst(times) for run in runs])).to(state)
+            bursts = np.array([runs[own].panel.signal.burst(times) for own in firsts])
+            drives = torch.from_numpy(bursts[panel_of]).to(state)
             counts = len(times) // self.stride, probes, len(times) // unit if snapshot_stride else 0
             yield Stretch(
                 *lwot_ext.shell_advance_(state, shells, drives, self._kernel_step, *counts), state, end
@@ -126,24 +132,28 @@ class Solver:
 
     def shells(self, runs: Sequence[Run]) -> lwot_ext.Shells:
         """The arguments of `lwot_ext.shell_advance_`."""
-        panels = {id(run.panel): run.panel for run in runs}
-        transducers = {key: self._transducers(panel) for key, panel in panels.items()}
-        rows = [
-            (
-                self.section(run.panel),
-                *self._body(run),
-                *transducers[id(run.panel)],
-                torch.tensor(run.actuator),
-            )
-            for run in runs
-        ]
-        columns = (torch.stack(column) for column in zip(*rows, strict=True))
-        return lwot_ext.Shells(
-            *(
-                column.to(self.device, torch.float32 if column.is_floating_point() else None)
-                for column in columns
-            )
+        panels = [id(run.panel) for run in runs]
+        bodies = [(id(run.panel), run.damage) for run in runs]
+        sections, corners, patches = self._for_each(
+            runs, panels, lambda run: (self.section(run.panel), *self._transducers(run.panel))
         )
+        areas, gains = self._for_each(runs, bodies, self._body)
+        actuators = torch.tensor([run.actuator for run in runs], device=self.device)
+        return lwot_ext.Shells(sections, areas, gains, corners, patches, actuators)
+
+    def _for_each(
+        self, runs: Sequence[Run], keys: Sequence[Hashable], make: Callable[[Run], tuple[Tensor, ...]]
+    ) -> list[Tensor]:
+        """The tensors that make(run) gives, stacked on the device. Runs with the same key share one call."""
+        firsts, which = _distinct(keys)
+        rows = [
+            [
+                own.to(self.device, torch.float32 if own.is_floating_point() else None)
+                for own in make(runs[first])
+            ]
+            for first in firsts
+        ]
+        return [torch.stack([column[number] for number in which]) for column in zip(*rows, strict=True)]
 
     def section(self, panel: Panel) -> Tensor:
         (width, length), stiffness = self.mesh.sizes(panel), Laminate.of(panel).shell_stiffness()
@@ -231,6 +241,13 @@ class Solver:
         omega = math.sqrt((1 + MOST_STIFFENING) * torch.linalg.eigvalsh(stiffness)[-1])
         ratio = 1e6 * panel.damping_s * omega / 2
         return 0.99 * 2 / omega * (math.hypot(1, ratio) - ratio)
+
+
+def _distinct(keys: Sequence[Hashable]) -> tuple[list[int], NDArray]:
+    """Where each distinct key first comes, and for every key, which of those it equals."""
+    numbers: dict[Hashable, int] = {}
+    which = np.array([numbers.setdefault(key, len(numbers)) for key in keys])
+    return np.unique(which, return_index=True)[1].tolist(), which
 
 
 def actuators_for(paths: NDArray) -> tuple[list[int], NDArray, NDArray]:
