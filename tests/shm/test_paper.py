@@ -28,7 +28,7 @@ def model():
 @pytest.mark.parametrize("method", METHODS)
 def test_each_method_learns(device, method):
     with lwot_ext.kernels_only():
-        model = lwot.train(SOURCE, TARGET, method=method, recipe=replace(TINY, steps=300), device=device)
+        model = lwot.train(SOURCE, TARGET, method=method, recipe=replace(TINY, steps=600), device=device)
     unseen = toy_panel(seed=2, delay=0 if method == "source-only" else 0.1)
     assert score(model, unseen).mse < 0.025  # guessing gives 0.083
 

@@ -10,6 +10,7 @@ import lwot_ext
 
 from ..errors import DivergenceError
 from ..parts import Progress
+from .replay import from_host
 
 _CHECK_EVERY = 20  # a check makes the host wait for a GPU
 _WARM_UP = 0.1
@@ -68,23 +69,25 @@ class Adam:
         pieces = weights.split([parameter[0].numel() for parameter in self.parameters], 1)
         for parameter, piece in zip(self.parameters, pieces, strict=True):
             parameter.data = piece.view(parameter.shape)
-        self._state, self._rates = (
-            lwot_ext.AdamState.start(weights),
-            weights.new_full(weights.shape[:1], rate),
-        )
+        self._state = lwot_ext.AdamState.start(weights)
+        self._steady_factors = self._factors(rate).to(weights.device)
 
     def step(self, gradients: Iterable[Tensor]) -> None:
         gradient = torch.cat([piece.flatten(1) for piece in gradients], 1)
-        rate, self._taken = self._rate, self._taken + 1
-        if self._steps:
-            done = self._taken / (self._steps + 1)
-            rate *= min(1, done / _WARM_UP) * math.cos(math.pi / 2 * done) ** 2
-            self._rates.fill_(rate)
+        rates, kept = from_host(self._next_factors, gradient.device) if self._steps else self._steady_factors
         if self._decay:
-            self._state.weights.mul_(1 - rate * self._decay)
-        lwot_ext.adam_step_(
-            self._state, gradient, self._rates, betas=self._betas, convex_start=self._convex_start
-        )
+            self._state.weights.mul_(kept[:, None])
+        lwot_ext.adam_step_(self._state, gradient, rates, betas=self._betas, convex_start=self._convex_start)
+
+    def _next_factors(self) -> Tensor:
+        self._taken += 1
+        done = self._taken / (self._steps + 1)
+        return self._factors(self._rate * (min(1, done / _WARM_UP) * math.cos(math.pi / 2 * done) ** 2))
+
+    def _factors(self, rate: float) -> Tensor:
+        """(2, models): the rate, and the share of a weight that its decay keeps."""
+        weights = self._state.weights
+        return torch.tensor([[rate], [1 - rate * self._decay]], dtype=weights.dtype).repeat(1, len(weights))
 
 
 def minimise(losses: Tensor, *optimisers: Adam) -> Tensor:

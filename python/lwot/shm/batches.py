@@ -6,6 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ..nn.replay import from_host
+
 
 class Examples(NamedTuple):
     inputs: Tensor  # (records, ...)
@@ -23,7 +25,7 @@ class Batches:
         device: torch.device,
     ) -> None:
         """examples[model][part] gives sizes[part] records of each batch."""
-        self.sizes, self.generators = list(sizes), generators
+        self.sizes, self.generators, self.device = list(sizes), generators, device
         every = list({id(part): part for parts in examples for part in parts}.values())
         self._table = Examples(*(torch.cat(column).to(device) for column in zip(*every, strict=True)))
         rows = torch.arange(len(self._table.labels)).split([len(part.labels) for part in every])
@@ -31,30 +33,34 @@ class Batches:
         self._rows = [[rows_of[id(part)] for part in parts] for parts in examples]
         self._keys = torch.stack([torch.randint(2**55, (), generator=g) for g in generators]).to(device)
         whole = all(len(own) == size for parts in self._rows for own, size in zip(parts, sizes, strict=True))
-        self._only_batch = self._gather([torch.cat(parts) for parts in self._rows]) if whole else None
+        self._only_batch = None
+        if whole:
+            self._only_batch = self._gather(
+                torch.stack([torch.cat(parts) for parts in self._rows]).to(device)
+            )
 
     def sample(self) -> Examples:
         """(models, records, ...), without replacement."""
-        if self._only_batch:
-            return self._only_batch
+        return self._only_batch or self._gather(from_host(self._draw_rows, self.device))
+
+    def _draw_rows(self) -> Tensor:
         chosen = []
         for parts, generator in zip(self._rows, self.generators, strict=True):
             drawn = zip(parts, self.sizes, strict=True)
             chosen.append(
                 torch.cat([own[torch.randperm(len(own), generator=generator)[:size]] for own, size in drawn])
             )
-        return self._gather(chosen)
+        return torch.stack(chosen)
 
     def fresh_keys(self) -> Tensor:
-        self._keys = self._keys + 1
-        return self._keys
+        # In place, so that the replay of a graph advances them; and a copy, since autograd may keep it.
+        return self._keys.add_(1).clone()
 
     def split(self, tensor: Tensor) -> Sequence[Tensor]:
         """The parts of anything that has as many rows for each record of a batch."""
         return tensor.split([size * tensor.shape[1] // sum(self.sizes) for size in self.sizes], 1)
 
-    def _gather(self, rows: list[Tensor]) -> Examples:
-        index = torch.stack(rows).to(self._keys.device)
+    def _gather(self, index: Tensor) -> Examples:
         return Examples(
             *(column.index_select(0, index.flatten()).unflatten(0, index.shape) for column in self._table)
         )

@@ -1,20 +1,18 @@
 """OTDA, JDOT, DeepJDOT and WDGRL as methods, on each batch's features. The target's labels count where
 known."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from ..nn import minimise
+from ..nn.replay import Step
 from ..ot.alignment import joint_plan, moving_cost
 from ..ot.critic import Critic
 from .batches import Batches
 from .network import Adaptable
 from .recipes import Recipe
-
-Step = Callable[[int], Tensor]  # takes one step, and returns each model's loss
 
 _BORROWED = 0.1  # the weight of a loss on labels or features that came by transport
 

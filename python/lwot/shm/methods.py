@@ -9,9 +9,10 @@ from torch import Tensor
 import lwot_ext
 
 from ..nn import ICNN, Adam, minimise, stack
+from ..nn.replay import Step, replayed
 from ..ot import NeuralTransport, w2_loss
 from .batches import Batches
-from .discrete import Step, deep_jdot, jdot, otda, wdgrl
+from .discrete import deep_jdot, jdot, otda, wdgrl
 from .network import Adaptable
 from .recipes import Recipe
 
@@ -124,6 +125,11 @@ class Method:
     )
     stacks: bool = True  # a model comes out the same whatever others train beside it
     starts_from: str | None = None  # the method whose trained network it takes over
+    replays: bool = True  # its step never waits for a GPU, and so can be a CUDA graph
+
+    def step(self, net: Adaptable, batches: Batches, recipe: Recipe) -> Step:
+        step = self.prepare(net, batches, recipe)
+        return replayed(step, batches.device) if self.replays else step
 
     @property
     def needs(self) -> set[str]:
@@ -145,13 +151,27 @@ METHODS = {
         frozen=transport_alone,
     ),
     "otda": Method(
-        "OTDA", ("source", "target"), otda, uses_unlabelled=True, stacks=False, starts_from="source-only"
+        "OTDA",
+        ("source", "target"),
+        otda,
+        uses_unlabelled=True,
+        stacks=False,
+        replays=False,
+        starts_from="source-only",
     ),
     "jdot": Method(
-        "JDOT", ("source", "target"), jdot, uses_unlabelled=True, stacks=False, starts_from="source-only"
+        "JDOT",
+        ("source", "target"),
+        jdot,
+        uses_unlabelled=True,
+        stacks=False,
+        replays=False,
+        starts_from="source-only",
     ),
-    "deepjdot": Method("DeepJDOT", ("source", "target"), deep_jdot, uses_unlabelled=True, stacks=False),
-    "wdgrl": Method("WDGRL", ("source", "target"), wdgrl, uses_unlabelled=True, stacks=False),
+    "deepjdot": Method(
+        "DeepJDOT", ("source", "target"), deep_jdot, uses_unlabelled=True, stacks=False, replays=False
+    ),
+    "wdgrl": Method("WDGRL", ("source", "target"), wdgrl, uses_unlabelled=True, stacks=False, replays=False),
 }
 AUTO = "auto"  # whichever does best in cross-validation
 

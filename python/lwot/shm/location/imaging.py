@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ...nn import Dense
+from ...nn.replay import columns, constant
 from ..detection.band import PER_CYCLE
 from ..recipes import Recipe
 from .locator import FLOOR, Design, Locator, apart, known_mean, normalised, regression_loss
@@ -38,7 +39,7 @@ class Imaging(Locator):
         """A row for each record and place. Outside training, the one place is the labelled one."""
         assert y is not None
         waves, facts = apart(x)
-        position = y[..., self.design.scale.position]
+        position = columns(y, self.design.scale.position)
         places = self.random(x, *x.shape[:2], self.PLACES if self.training else 1, 2)
         blur = BLUR / facts[:, :, :1, Fact.SLOWNESS] / self._span(x) * self.training
         places[:, :, 0] = torch.where(
@@ -71,11 +72,11 @@ class Imaging(Locator):
     def loss(self, z: Tensor, y: Tensor) -> Tensor:
         out, placed = (
             self.g(z).unflatten(1, (y.shape[1], -1)),
-            y[..., self.design.scale.position].isfinite().all(2),
+            columns(y, self.design.scale.position).isfinite().all(2),
         )
         entropy = known_mean(-(3 * out[..., 0]).log_softmax(2)[..., 0], placed)
         counts = (placed & ~self._weakened(y))[..., None]
-        return entropy + regression_loss(out[:, :, 0, 1:].sigmoid(), y[..., self.design.others], counts)
+        return entropy + regression_loss(out[:, :, 0, 1:].sigmoid(), columns(y, self.design.others), counts)
 
     def guess(self, z: Tensor, records: int) -> Tensor:
         out, design = self.g(z).unflatten(1, (records, -1)), self.design
@@ -111,8 +112,8 @@ class Imaging(Locator):
 
     def _span(self, like: Tensor) -> Tensor:
         scale = self.design.scale
-        return like.new_tensor(
-            [max(scale.high[column] - scale.low[column], 1e-6) for column in scale.position]
+        return constant(
+            [max(scale.high[column] - scale.low[column], 1e-6) for column in scale.position], like
         )
 
     def _features(self, waves: Tensor, facts: Tensor, places: Tensor) -> Tensor:
@@ -122,8 +123,8 @@ class Imaging(Locator):
         corrections = 0.1 * torch.lerp(
             self.corrections[:, None, :1], self.corrections[:, None, 1:], is_target
         )
-        places = places * self._span(places) + places.new_tensor(
-            [scale.low[column] for column in scale.position]
+        places = places * self._span(places) + constant(
+            [scale.low[column] for column in scale.position], places
         )
         # From each end of each pair to each place: (end, models, records, pairs, places).
         dx, dy = (
@@ -138,7 +139,7 @@ class Imaging(Locator):
             * (1 + corrections[..., :1] + skew * (dx.square() - dy.square()) / squares)
         )
         near, far = torch.minimum(*flights).clamp(min=0.05), torch.maximum(*flights).clamp(min=0.05)
-        flight, slower = near + far, waves.new_tensor(self.SLOWER) * (1 + 3 * corrections[:, :, :, None, 3:])
+        flight, slower = near + far, constant(self.SLOWER, waves) * (1 + 3 * corrections[:, :, :, None, 3:])
 
         def read(series: Tensor, times: Tensor) -> Tensor:
             samples = (PER_CYCLE * times).clamp(0, series.shape[3] - 1.001).flatten(3)
@@ -147,7 +148,7 @@ class Imaging(Locator):
                 series.gather(3, before), series.gather(3, before + 1), samples - before
             ).view_as(times)
 
-        first = flight[..., None] + waves.new_tensor(self.FIRST)
+        first = flight[..., None] + constant(self.FIRST, waves)
         later = torch.cat(
             [
                 near[..., None] * slower + far[..., None],

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ...nn import ICNN, Dense
+from ...nn.replay import from_host
 from ..detection.band import GATE, PER_CYCLE
 from ..labels import LabelScale
 from ..network import Adaptable
@@ -73,17 +74,19 @@ class Locator(Adaptable):
         return self.psi.gradient((z - start[..., :-1]) / start[..., -1:]) * end[..., -1:] + end[..., :-1]
 
     def random(self, like: Tensor, *shape: int, normal: bool = False) -> Tensor:
-        return (torch.randn if normal else torch.rand)(shape, generator=self.generator).to(like)
+        draw = torch.randn if normal else torch.rand
+        return from_host(lambda: draw(shape, generator=self.generator), like.device).to(like)
 
-    def disturbed(self, waves: Tensor, facts: Tensor, gains: Tensor | float = 1.0) -> tuple[Tensor, Tensor]:
+    def disturbed(self, waves: Tensor, facts: Tensor, gains: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """As the target's records may be: as noisy or more, with crosstalk, or less a transducer."""
         records, facts = waves.shape[:2], facts.clone()
+        if gains is not None:
+            waves = waves * gains[..., None, None]
+            facts[..., Fact.NOISE] *= gains
         level, chance, leak, loss, which = self.random(waves, 5, *records, 1)
         wanted = max(self.design.noise, 0.002) * (0.75 + 0.5 * level) + (chance < _NOISIER) * 0.02 * level
-        added = (wanted**2 - (gains * facts[..., Fact.NOISE]) ** 2).clamp(min=0).sqrt()
-        waves = waves * torch.as_tensor(gains)[..., None, None] + added[..., None, None] * band_noise(
-            waves, self.generator
-        )
+        added = (wanted**2 - facts[..., Fact.NOISE] ** 2).clamp(min=0).sqrt()
+        waves = waves + added[..., None, None] * band_noise(waves, self.generator)
 
         facts[..., Fact.START] = torch.where(leak < _CROSSTALK, GATE, facts[..., Fact.START])
         ends = facts[..., Fact.ENDS :].unflatten(-1, (2, 2))
@@ -99,10 +102,11 @@ class Locator(Adaptable):
 def band_noise(like: Tensor, generator: torch.Generator) -> Tensor:
     """Of unit power, as white noise is after the band's filter. `like` is (..., times, 2)."""
     # Stretches of one stock, since drawing every value would take longer than the network.
-    stock = torch.randn(like.shape[-2] + 4098, 2, generator=generator).to(like)
+    *shape, times, _ = like.shape
+    stock = from_host(lambda: torch.randn(times + 4098, 2, generator=generator), like.device).to(like)
     stock = (0.42 * (stock[2:] + stock[:-2]) + 0.8 * stock[1:-1]) / math.sqrt(2)
-    firsts = torch.randint(4096, like.shape[:-2], generator=generator)
-    return stock.flatten().unfold(0, 2 * like.shape[-2], 2)[firsts].view_as(like)
+    firsts = from_host(lambda: torch.randint(4096, shape, generator=generator), like.device)
+    return stock.flatten().unfold(0, 2 * times, 2)[firsts].view_as(like)
 
 
 def with_noise(x: Tensor, level: float, generator: torch.Generator) -> Tensor:

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ...nn import Dense
+from ...nn.replay import columns
 from ..detection.band import GATE
 from ..recipes import Recipe
 from .locator import FLOOR, Design, Locator, apart, known_mean, normalised, regression_loss
@@ -62,10 +63,10 @@ class Patterns(Locator):
 
     def loss(self, z: Tensor, y: Tensor) -> Tensor:
         design, guess = self.design, self._guess(z)
-        loss = regression_loss(guess[..., design.others], y[..., design.others])
+        loss = regression_loss(columns(guess, design.others), columns(y, design.others))
         if not design.cells:
             return loss
-        position = y[..., design.scale.position]
+        position = columns(y, design.scale.position)
         along_x, along_y = (
             (
                 -0.5
@@ -79,7 +80,7 @@ class Patterns(Locator):
         return (
             loss
             + known_mean(entropy, position.isfinite().all(2))
-            + 0.2 * regression_loss(guess[..., design.scale.position], position)
+            + 0.2 * regression_loss(columns(guess, design.scale.position), position)
         )
 
     def guess(self, z: Tensor, records: int) -> Tensor:

@@ -149,7 +149,7 @@ class Study:
         batches = Batches(
             parts, [sizes[own] for own in method.domains], [self._generator] * len(starts), self.device
         )
-        losses = run_training(recipe.steps, method.prepare(network, batches, recipe), progress)
+        losses = run_training(recipe.steps, method.step(network, batches, recipe), progress)
         return network.requires_grad_(False), losses.mean(1).cpu()
 
     @cached_property

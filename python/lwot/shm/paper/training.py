@@ -105,7 +105,7 @@ def _train_stack(
     batches = Batches(
         [[_examples(run.setup, data) for data in run.data] for run in runs], runs[0].sizes, generators, device
     )
-    losses = run_training(recipe.steps, method.prepare(network, batches, recipe), progress)
+    losses = run_training(recipe.steps, method.step(network, batches, recipe), progress)
     check_finite(network.parameters(), "in the last step")
     return [
         PaperModel(run.setup, own, own_losses.clone())
