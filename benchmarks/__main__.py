@@ -1,5 +1,6 @@
 """python -m benchmarks [SECTION...]: measures the sections (by default all), and writes them into docs/."""
 
+import functools
 import json
 import os
 import re
@@ -13,12 +14,11 @@ from matplotlib.figure import Figure
 
 import lwot_ext
 
-from . import accuracy, commands, discrete, gallery, importing, location, waves
+from . import accuracy, commands, discrete, gallery, gpu, importing, location, precision, twin, waves
 from .results import collect, markdown, ratio_table
 
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 PEERS_ON_AVX2 = {
     "ATEN_CPU_CAPABILITY": "avx2",
     "MKL_ENABLE_INSTRUCTIONS": "AVX2",
@@ -63,16 +63,14 @@ def targets():
     axes.set(xlabel="time, as a multiple of lwot's", ylim=(len(compared) - 0.5, -0.5))
     axes.margins(x=0.07)
     axes.legend(frameon=False, loc="lower right")
-    figure.savefig(DOCS / "images" / f"speed-{DEVICE}.png", dpi=110)
+    figure.savefig(DOCS / "images" / "speed-cpu.png", dpi=110)
     return ratio_table(results)
 
 
 def sweep():
-    settings = {"Default": ((), {})}
-    if DEVICE == "cpu":
-        settings["One thread"] = ((), {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"})
-        if "avx2" in lwot_ext.instruction_sets()[1:]:
-            settings["AVX2"] = (("--instruction-set=avx2",), PEERS_ON_AVX2)
+    settings = {"Default": ((), {}), "One thread": ((), {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"})}
+    if "avx2" in lwot_ext.instruction_sets()[1:]:
+        settings["AVX2"] = (("--instruction-set=avx2",), PEERS_ON_AVX2)
     rows = []
     for title, (options, environment) in settings.items():
         results = sorted(
@@ -98,11 +96,20 @@ def sweep():
     )
 
 
+ON_CPU = {
+    "targets cpu": targets,
+    "ops cpu": lambda: ratio_table(run_pytest("benchmarks/test_ops.py")),
+    "sweep cpu": sweep,
+    "waves cpu": lambda: waves.waves_table("cpu"),
+}
+ON_GPU = {
+    **{f"{section} cuda": functools.partial(gpu.table_for_manual, section) for section in gpu.CASES},
+    "waves cuda": lambda: waves.waves_table("cuda", [waves.run_rows]),
+    "twin cuda": lambda: twin.twin_table("cuda"),
+    "precision cuda": lambda: precision.precision_table("cuda"),
+}
 SECTIONS = {
-    f"targets {DEVICE}": targets,
-    f"ops {DEVICE}": lambda: ratio_table(run_pytest("benchmarks/test_ops.py")),
-    f"sweep {DEVICE}": sweep,
-    f"waves {DEVICE}": lambda: waves.waves_table(DEVICE),
+    **(ON_GPU if torch.cuda.is_available() else ON_CPU),
     "sinkhorn": discrete.sinkhorn_table,
     "adapters": discrete.adapters_table,
     "gallery": gallery.gallery_table,

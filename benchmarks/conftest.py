@@ -15,7 +15,7 @@ def pytest_addoption(parser):
     )
     parser.addoption("--instruction-set", default=lwot_ext.instruction_sets()[0])
     parser.addoption(
-        "--tf32", action="store_true", help="let the peers use TF32; lwot's kernels are always float32"
+        "--tf32", action="store_true", help="let the peers use TF32; lwot's kernels keep float32's precision"
     )
     parser.addoption("--sweep", action="store_true", help="also run the sweep over sizes")
 

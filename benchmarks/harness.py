@@ -13,6 +13,8 @@ import lwot_ext
 
 from .peak import peak_flops
 
+_MOST_NUMBERS = 2**20  # that are compared
+
 
 class Case(NamedTuple):
     name: str
@@ -32,24 +34,23 @@ def each_contender(cases):
 def measure(benchmark, device, case, contender, seconds=1.0, memory=False):
     if contender == "JAX":
         pytest.importorskip("jax")
-    run, numbers = _set_up(case, contender, device)
-    ours, expected = (run, numbers) if contender == "lwot" else _set_up(case, "lwot", device)
-    # Adam's first steps are signs, so rounding flips a few entries outright.
-    assert (numbers - expected).norm() < 0.05 * expected.norm()
+    run, numbers = set_up(case, contender, device)
+    ours, expected = (run, numbers) if contender == "lwot" else set_up(case, "lwot", device)
+    assert agree(numbers, expected)
 
     with lwot_ext.kernels_only():
-        timed, rounds = _ready(run, case, contender, device, seconds)
+        timed, rounds = ready(run, case, contender, device, seconds)
         benchmark.group, info = case.name, benchmark.extra_info
         if contender == "lwot":
             benchmark.pedantic(timed, rounds=rounds)
         else:
             # A shared machine's speed drifts within seconds, so lwot takes turns with the peer.
-            our_timed, our_rounds = _ready(ours, case, "lwot", device, seconds / 8)
+            our_timed, our_rounds = ready(ours, case, "lwot", device, seconds / 8)
             calls, beside = itertools.count(), []
 
             def take_turn():
                 if next(calls) % max(5, rounds // 4) == 0:
-                    beside.extend(_seconds(our_timed) for _ in range(our_rounds))
+                    beside.extend(seconds_of(our_timed) for _ in range(our_rounds))
 
             benchmark.pedantic(timed, setup=take_turn, rounds=rounds)
             info["lwot_beside"] = statistics.median(beside) / ours.repeats
@@ -57,31 +58,39 @@ def measure(benchmark, device, case, contender, seconds=1.0, memory=False):
         if run.multiply_adds:
             info["floor"] = 2 * run.multiply_adds / peak_flops(device)
         if memory:
-            info["peak_bytes"] = _peak_bytes(run.timed, device)
+            info["peak_bytes"] = peak_bytes(run.timed, device)
 
 
-def _ready(run, case, contender, device, seconds):
+def agree(numbers, expected):
+    # Adam's first steps are signs, so rounding flips a few entries outright.
+    return bool((numbers - expected).norm() < 0.05 * expected.norm())
+
+
+def ready(run, case, contender, device, seconds):
     """The function to time, warmed up, and how many calls of it fill `seconds`."""
     timed = run.timed
     if device == "cuda" and contender != "JAX":
-        in_graph = contender.split(",")[0] != "PyTorch" and case.workload.__name__ != "own_loop"
+        # lwot has a graph only where a peer has one too.
+        rivals = case.peers if contender == "lwot" else [contender]
+        in_graph = run.captured and {name.split(",")[0] for name in rivals} != {"PyTorch"}
         timed = _synchronised(_in_cuda_graph(timed) if in_graph else timed)
-    return timed, int(min(2000, max(3, seconds / min(_seconds(timed) for _ in range(2)))))
+    return timed, int(min(2000, max(3, seconds / min(seconds_of(timed) for _ in range(2)))))
 
 
-def _seconds(function):
+def seconds_of(function):
     start = time.perf_counter()
     function()
     return time.perf_counter() - start
 
 
-def _set_up(case, contender, device):
+def set_up(case, contender, device):
     torch.manual_seed(0)
     if "compiled" in contender:
         torch.compiler.reset()
     with lwot_ext.kernels_only():
         run = case.workload(contender, device, **case.options)
-        return run, torch.cat([tensor.detach().cpu().flatten() for tensor in run.checked()])
+        numbers = torch.cat([tensor.detach().flatten() for tensor in run.checked()])
+        return run, numbers[:: 1 + len(numbers) // _MOST_NUMBERS].cpu()
 
 
 def _in_cuda_graph(function):
@@ -103,7 +112,7 @@ def _synchronised(function):
     return run
 
 
-def _peak_bytes(function, device):
+def peak_bytes(function, device):
     """Beyond the inputs and the weights. lwot's scratch memory comes from torch's allocator, and counts."""
     if device == "cuda":
         torch.cuda.reset_peak_memory_stats()

@@ -11,6 +11,13 @@ class Result:
     seconds: dict = field(default_factory=dict)  # the median, for each contender
     peak_bytes: dict = field(default_factory=dict)
 
+    def add(self, contender, seconds, peak_bytes=None):
+        """Of a peer's variants, which follow a comma, the fastest stands for it."""
+        name = contender.split(",")[0]
+        if seconds < self.seconds.get(name, float("inf")):
+            self.seconds[name] = seconds
+            self.peak_bytes[name] = peak_bytes
+
     @property
     def ratio(self):
         peers = [seconds for contender, seconds in self.seconds.items() if contender != "lwot"]
@@ -24,11 +31,8 @@ def collect(timings):
         result = results.setdefault(
             timing["group"], Result(timing["group"], info["target"], info.get("floor"))
         )
-        # Of a peer's variants, which follow a comma, the fastest stands for it.
-        contender, seconds = info["contender"].split(",")[0], timing["stats"]["median"] / info["repeats"]
-        if seconds < result.seconds.get(contender, float("inf")):
-            result.seconds[contender] = seconds
-            result.peak_bytes[contender] = info.get("peak_bytes")
+        contender, seconds = info["contender"], timing["stats"]["median"] / info["repeats"]
+        result.add(contender, seconds, info.get("peak_bytes"))
         # lwot's time is the one from its turns with the fastest peer.
         if contender != "lwot" and seconds <= min(s for who, s in result.seconds.items() if who != "lwot"):
             result.seconds["lwot"] = info["lwot_beside"]

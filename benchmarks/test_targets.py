@@ -1,7 +1,5 @@
 """The headline workloads, beside every peer."""
 
-import pytest
-
 from .harness import Case, each_contender, measure
 from .workloads import algorithm_1, algorithm_2, extractor, own_loop
 
@@ -13,7 +11,7 @@ CASES = [
     Case("Algorithm 1, batches 80 and 20", algorithm_1, {"batch": (20, 80)}, PEERS, (2.5, 3)),
     Case("Algorithm 1, batches of 1,024", algorithm_1, {"batch": (1024, 1024)}, PEERS, (2.5, 2)),
     Case("Extractor, forward and backward", extractor, {}, CONVOLVING, (6, 3)),
-    Case("Algorithm 2, one step", algorithm_2, {}, CONVOLVING, (5, 2)),
+    Case("Algorithm 2, one step", algorithm_2, {}, CONVOLVING, (5, 3)),
     Case("Own loop, batches 80 and 20", own_loop, {"batch": (20, 80)}, TORCH, (2, 2)),
     Case("Own loop, batches of 1,024", own_loop, {"batch": (1024, 1024)}, TORCH, (2, 2)),
     Case("Algorithm 1, 80 and 20, 32 models", algorithm_1, {"batch": (20, 80), "models": 32}, ()),
@@ -23,12 +21,3 @@ CASES = [
 @each_contender(CASES)
 def test_target(benchmark, device, case, contender):
     measure(benchmark, device, case, contender, seconds=2)
-
-
-@each_contender(
-    [Case("Algorithm 1, batches of 65,536", algorithm_1, {"batch": (65536, 65536)}, PEERS, (2, 2))]
-)
-def test_gpu_target(benchmark, device, case, contender):
-    if device != "cuda":
-        pytest.skip("the sweep has this size on the CPU")
-    measure(benchmark, device, case, contender)

@@ -22,6 +22,7 @@ METRE = {
     "damage.x_mm": (20, 980),
     "damage.y_mm": (20, 980),
 }
+WRONG = {"ply.e1_gpa": 142.5, "ply.thickness_mm": 0.2575}
 
 
 def peer_seconds(solver, runs, step_function, device, steps=100):
@@ -53,7 +54,7 @@ def run_rows(device):
 
 def job_rows(device):
     metre = C0.varied(METRE)
-    solver, wrong = Solver(metre, device=device), C0.varied({"ply.e1_gpa": 142.5, "ply.thickness_mm": 0.2575})
+    solver, wrong = Solver(metre, device=device), C0.varied(WRONG)
     record = lwot.waves.simulate(C0, 1)
     for title, job in {
         "100 cases of C0, full solver": lambda: lwot.waves.simulate(C0, device=device),

@@ -1,7 +1,9 @@
 """The work that is timed. Each workload is a function of (contender, device) that sets a Run up."""
 
+import dataclasses
 import functools
 import itertools
+import warnings
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -11,9 +13,12 @@ import lwot
 import lwot_ext
 from lwot.nn import ICNN, Extractor, stack, unstack
 from lwot.shm.batches import Batches, Examples
-from lwot.shm.methods import algorithm_2 as lwot_algorithm_2
+from lwot.shm.methods import METHODS
 from lwot.shm.paper.network import Network
 from lwot_ext.invert import reference as invert_reference
+from lwot_ext.overlap import reference as overlap_reference
+from lwot_ext.softmin import _of_rows as softmin_of_rows
+from lwot_ext.softmin import reference as softmin_reference
 
 from .peers import in_torch, maths
 
@@ -26,6 +31,7 @@ class Run(NamedTuple):
     checked: Callable  # called first: does it once with no dropout, and returns tensors to compare
     repeats: int = 1
     multiply_adds: float | None = None  # the fewest that one repeat needs
+    captured: bool = True  # whether the harness may make a CUDA graph of it
 
 
 def trained_icnn(dim, hidden, device):
@@ -193,7 +199,7 @@ def own_loop(contender, device, *, batch):
     def read():
         return sum(map(maths.icnn_parameters, nets) if contender == "lwot" else parameters, [])
 
-    return Run(run, changes(run, read), 1, algorithm_1_work(64, HIDDEN, batch, STEPS))
+    return Run(run, changes(run, read), 1, algorithm_1_work(64, HIDDEN, batch, STEPS), False)
 
 
 def extractor_work(extractor, batch, length, forward_passes=1):
@@ -256,7 +262,7 @@ def algorithm_2(contender, device):
         net, parts = stack([net]), [Examples(x[:80], labels[:80]), Examples(x[80:], labels[80:])]
         batches = Batches([parts], (80, 20), [generator.clone_state()], torch.device(device))
         batches.generators = [generator]
-        step = lwot_algorithm_2(net, batches, recipe)
+        step = METHODS["transport"].step(net, batches, recipe)
 
         def run(dropout):
             net.extractor.dropout = dropout
@@ -286,4 +292,63 @@ def algorithm_2(contender, device):
         def read():
             return theta + psi
 
-    return Run(functools.partial(run, 0.05), changes(functools.partial(run, 0.0), read), 1, work)
+    checked = changes(functools.partial(run, 0.0), read)
+    return Run(
+        functools.partial(run, 0.05), checked, 1, work, contender != "lwot"
+    )  # lwot makes its own graph
+
+
+def sinkhorn(contender, device, *, points, in_logarithms=True, through_solve=False):
+    """100 iterations, from points of dimension 64 to their plan. `in_logarithms` is the peers' form."""
+    reg, iterations = 10.0, 100
+    x, y = torch.randn(points, 64, device=device), 1.3 * torch.randn(points, 64, device=device) + 0.5
+    if contender == "JAX":
+        from .peers import in_jax
+
+        run = functools.partial(in_jax.sinkhorn(reg, iterations, in_logarithms), *in_jax.from_torch([x, y]))
+        return Run(lambda: run().block_until_ready(), lambda: in_jax.to_torch(run()))
+
+    if through_solve:
+
+        def run():
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # that it has not converged
+                return lwot.ot.solve(x, y, reg=reg, tolerance=-1, iterations=iterations).plan
+
+    elif contender == "lwot":
+        weights = torch.full((1, points), 1 / points, device=device)
+        course = torch.tensor([dataclasses.astuple(lwot_ext.Course(reg))], dtype=torch.float64, device=device)
+        options = lwot_ext.SinkhornOptions(reg, -1, -1, iterations)
+
+        def run():
+            f, g = course.new_zeros(2, 1, points)
+            costs = maths.squared_distances(x, y)[None]
+            return lwot_ext.sinkhorn_(f, g, course.clone(), costs, weights, weights, options, iterations)
+
+    else:
+        run = functools.partial(
+            in_torch.sinkhorn(reg, iterations, in_logarithms, "compiled" in contender), x, y
+        )
+    return Run(run, lambda: [run()], captured=not through_solve)
+
+
+def softmin(contender, device, *, points, dim):
+    """The peer is the op's own reference. On a GPU it takes all the rows at once, which is faster there."""
+    x, y = torch.randn(2, points, dim, device=device)
+    peer = softmin_of_rows if device == "cuda" else softmin_reference
+    function = lwot_ext.softmin_points if contender == "lwot" else peer
+    run = functools.partial(function, x, y, torch.randn(points, device=device), dim / 8)
+    return Run(run, lambda: [run()])
+
+
+def overlap(contender, device):
+    """Of the fields of 4 transducers at 64 frequencies, on 256 damages. The peer is the op's reference."""
+    spectra, section = torch.randn(4, 5000, 5, 2, 64, device=device), torch.rand(25, device=device) + 1
+    places, areas = (
+        torch.randint(5000, (256, 9, 6, 6), device=device),
+        torch.rand(256, 9, 6, 6, device=device),
+    )
+    pairs = torch.combinations(torch.arange(4, device=device))
+    function = lwot_ext.shell_overlap if contender == "lwot" else overlap_reference
+    run = functools.partial(function, spectra, section, places, areas, pairs, False)
+    return Run(run, lambda: [run()])

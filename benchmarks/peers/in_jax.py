@@ -125,6 +125,18 @@ def algorithm_2(recipe):
     return jax.jit(step, donate_argnums=0)
 
 
+def sinkhorn(reg, iterations, in_logarithms):
+    """Returns (x, y) -> the plan."""
+    start, iteration, plan = maths.sinkhorn_parts(jnp, jax.nn.logsumexp, reg, in_logarithms)
+
+    def run(x, y):
+        matrix, *factors = start(x, y)
+        factors = jax.lax.fori_loop(0, iterations, lambda _, own: iteration(matrix, *own), tuple(factors))
+        return plan(matrix, *factors)
+
+    return jax.jit(run)
+
+
 class Loop:
     """Calls state = function(state, *arguments), and waits for it."""
 

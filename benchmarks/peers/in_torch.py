@@ -106,3 +106,17 @@ def algorithm_2(theta, psi, phi, recipe, channels_last, compile_steps):
         iteration(z[recipe.source_batch :], z[: recipe.source_batch])
 
     return step
+
+
+def sinkhorn(reg, iterations, in_logarithms, compile_steps):
+    """Returns (x, y) -> the plan."""
+    parts = maths.sinkhorn_parts(torch, torch.logsumexp, reg, in_logarithms)
+    start, iteration, plan = (compiled(part, compile_steps) for part in parts)
+
+    def run(x, y):
+        matrix, *factors = start(x, y)
+        for _ in range(iterations):
+            factors = iteration(matrix, *factors)
+        return plan(matrix, *factors)
+
+    return run

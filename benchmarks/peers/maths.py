@@ -117,3 +117,28 @@ def refined_iteration(xp, grad, states, x, y, rates, refine_steps):
     return inner, adam(
         xp, outer, grad(lambda net: phi_loss(xp, net, descent[0], y))(outer[0]), rates, (0.5, 0.99), 2
     )
+
+
+def squared_distances(x, y):
+    return (x * x).sum(1)[:, None] + (y * y).sum(1) - 2 * x @ y.T
+
+
+def sinkhorn_parts(xp, logsumexp, reg, in_logarithms):
+    """For equal weights: start(x, y) -> (matrix, u, v), iteration(matrix, u, v) -> (u, v), and the plan."""
+
+    def start(x, y):
+        exponents = squared_distances(x, y) / -reg
+        zeros = xp.zeros_like(x[:, 0]), xp.zeros_like(y[:, 0])
+        return (exponents, *zeros) if in_logarithms else (xp.exp(exponents), zeros[0] + 1, zeros[1] + 1)
+
+    def iteration(matrix, u, v):
+        if in_logarithms:
+            u = -math.log(len(u)) - logsumexp(matrix + v, 1)
+            return u, -math.log(len(v)) - logsumexp(matrix + u[:, None], 0)
+        u = 1 / len(u) / (matrix @ v)
+        return u, 1 / len(v) / (u @ matrix)
+
+    def plan(matrix, u, v):
+        return xp.exp(matrix + u[:, None] + v) if in_logarithms else u[:, None] * matrix * v
+
+    return start, iteration, plan
