@@ -146,7 +146,7 @@ def test_about_the_same_prediction(monitor, damaged, panel):
     for name, variant in variants.items():
         predictions = monitor.predict(variant)
         assert predictions.damaged.count(True) >= 59, name
-        assert miss(predictions, data) < 4 * usual, name
+        assert miss(predictions, data) < 2.5 * usual, name
 
 
 @pytest.mark.parametrize("lag", [0.4, 3, 30, 60])
@@ -200,6 +200,7 @@ def test_another_structure_is_refused(monitor):
 def test_a_batch_of_coupons_is_one_structure():
     data = simulate(small_panel(scatter={"e2_gpa": 0.7, "positions_mm": 1}, signal={"samples": 400}), 40)
     verdicts = lwot.train(None, data[:20].changed(labels=None)).predict(data[20:]).damaged
+    assert verdicts.count(True) >= 14
     assert False not in verdicts
 
 

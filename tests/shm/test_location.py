@@ -31,7 +31,7 @@ def test_a_twin_that_fits_poorly_detects_but_does_not_locate(healthy, damaged):
     predictions = lwot.train(
         None, healthy, twin=small_panel(layup="[90]8", edges="clamped"), recipe=BRIEF
     ).predict(damaged)
-    assert predictions.damaged.count(True) >= 40
+    assert predictions.damaged.count(True) >= 50
     assert predictions.label_names == ()
     assert predictions.notes[predictions.damaged.index(True)] == "not located, as the twin fits poorly"
 
@@ -98,7 +98,7 @@ def test_labels_need_not_be_a_position(panel):
     data = data.changed(
         labels=100 * data.labels[:, 2], label_names=["loss"], label_ranges=None, transducers=None
     )
-    assert score(lwot.train(None, data[:300], recipe=QUICK), data[300:]).mse < 0.055
+    assert score(lwot.train(None, data[:300], recipe=QUICK), data[300:]).mse < 0.04
 
 
 def test_the_same_seed_gives_the_same_file(damaged, tmp_path):
