@@ -10,9 +10,10 @@ from matplotlib.figure import Figure
 
 import lwot
 from lwot.shm.commissioning import Commissioning
-from lwot.shm.detection.band import PER_CYCLE, power_of
-from lwot.shm.detection.detector import Detector
+from lwot.shm.detect.envelopes import PER_CYCLE, power_of
+from lwot.shm.detect.learning import detector_of
 from lwot.shm.evaluation import SOURCE_SHARE, TARGET_SHARE, score, split
+from lwot.shm.location.residuals import residuals_of
 from lwot.shm.location.scene import FACTS, Scene
 from lwot.shm.methods import title_of
 from lwot.shm.recipes import WAVES
@@ -27,9 +28,11 @@ METHODS = ("source-only", "mixed", "fine-tuning", "adapter", "transport", "auto"
 
 def envelopes(data, reference):
     """Of the residual, as the default recipe finds them: (records, pairs, times)."""
-    detector = Detector.of(reference)
+    detector = detector_of(reference)
     scene = Scene.of(detector, data.transducers)
-    residuals = scene.packed(detector.compare(data))[..., :-FACTS].contiguous().numpy().view(np.complex64)
+    waves, own = detector.band.signals(data), detector.band.baselines(data)
+    found = residuals_of(detector, waves, own, detector.judge(waves, own))
+    residuals = scene.packed(found)[..., :-FACTS].contiguous().numpy().view(np.complex64)
     return np.sqrt(power_of(residuals)), scene
 
 
@@ -204,7 +207,7 @@ def transport_table():
                 work.monitor("source-only", None)
                 work.twin.checks = functools.cache(work.twin.checks)
             own = retargeted(work, target)
-            own.detector = dataclasses.replace(Detector.of(target), warmed=None)
+            own.detector = detector_of(target)
             usable = METHODS if labelled else ("source-only", "transport", "auto")
             errors = {method: score(own.monitor(method, None), data[350:]).mse for method in usable}
             rows.append(

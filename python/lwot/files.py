@@ -11,6 +11,8 @@ from .errors import InputError
 
 FilePath = str | os.PathLike[str]
 
+_LOCK_SECONDS = 60
+
 
 def check_writable(path: FilePath, *inputs: FilePath) -> None:
     """Refuses an output that would fail or replace an input. Call it before long work."""
@@ -44,6 +46,22 @@ def atomic(path: FilePath) -> Iterator[Path]:
         raise OSError(f"cannot write {path}: {error.strerror}. Any earlier file is unchanged") from error
     finally:
         temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def locked(path: FilePath) -> Iterator[None]:
+    """For reading a file and then replacing it. Another process that does so waits its turn."""
+    import filelock
+
+    check_writable(path)
+    final = Path(path).resolve()
+    try:
+        with filelock.FileLock(final.with_name(f".{final.name[:60]}.lock"), timeout=_LOCK_SECONDS):
+            yield
+    except filelock.Timeout as error:
+        raise InputError(
+            f"cannot write {path}: another command has been changing it for {_LOCK_SECONDS} s"
+        ) from error
 
 
 @contextmanager

@@ -34,6 +34,9 @@ def import_(
     frequency: Annotated[
         str | None, Option(metavar="F", help="The burst's, such as 100kHz: states it, or chooses one.")
     ] = None,
+    cycles: Annotated[
+        float | None, Option(metavar="N", help="The burst's length, for which crosstalk is ignored.")
+    ] = None,
     rate: Annotated[str | None, Option(metavar="F", help="Resample to this, such as 2MHz.")] = None,
     healthy: Annotated[
         list[str] | None,
@@ -55,6 +58,8 @@ def import_(
     if panel:
         check_writable(output, panel)
         options |= _from_panel(panel, options["frequency"])
+    if cycles is not None:
+        options["cycles"] = cycles
     with progress_bar("Importing") as progress:
         notes = lwot.data.import_data(source, output, healthy=healthy or (), progress=progress, **options)
     say(*notes, f"Wrote {output}", *brief(lwot.data.DataFile(output)))
@@ -94,6 +99,7 @@ def _from_panel(path: Path, frequency: float | None) -> dict:
     ranges = {"x": (0, panel.length_mm / 1e3), "y": (0, panel.width_mm / 1e3)}
     return {
         "frequency": frequency or 1e3 * panel.signal.frequency_khz,
+        "cycles": panel.signal.cycles,
         "transducers": np.divide(panel.transducers.positions_mm, 1e3),
         "label_ranges": ranges,
     }

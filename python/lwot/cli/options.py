@@ -48,7 +48,9 @@ Steps = Annotated[int | None, Option(metavar="N", help="Training steps, in place
 Twin = Annotated[
     Path | None, Option(metavar="PANEL.toml", help="The target's panel file, to simulate and learn from.")
 ]
-FalseAlarms = Annotated[float, Option(metavar="SHARE", help="Of healthy records that may be called damaged.")]
+FalseAlarms = Annotated[
+    float, Option(metavar="SHARE", help="Of healthy records that may be called anything else.")
+]
 Scheduler = Annotated[
     str | None, Option(metavar="ADDRESS", help="Of a Dask cluster, to spread the work over.")
 ]

@@ -31,7 +31,8 @@ def say(*lines: str) -> None:
     print(*map(printable, lines), sep="\n", flush=True)
 
 
-def print_table(table: "Table") -> None:
+def print_table(table: "Table", least_width: int = 0) -> None:
+    """With `least_width`, cells that are to be copied stay whole in a narrow terminal."""
     shown = rich.table.Table(
         title=table.caption, title_justify="left", box=box.SIMPLE_HEAD, min_width=len(table.caption)
     )
@@ -41,4 +42,6 @@ def print_table(table: "Table") -> None:
         )
     for row in table.rows:
         shown.add_row(*(Text(printable(str(cell))) for cell in row))
-    Console(highlight=False).print(shown)
+    console = Console(highlight=False)
+    console.width = max(console.width, least_width)
+    console.print(shown)

@@ -10,7 +10,7 @@ from typer import Argument, Option
 import lwot
 
 from ..errors import InputError
-from ..files import atomic, check_writable
+from ..files import atomic, check_writable, locked
 from .options import (
     METHOD_NAMES,
     AsJson,
@@ -60,8 +60,8 @@ def index(
         )
     else:
         print(
-            f"Structural Index: {value:.3f}, within {TRANSFER_INDEX}. No transfer is needed, if the "
-            f"target's records have their own baselines"
+            f"Structural Index: {value:.3f}, within {TRANSFER_INDEX}. No transfer is needed: "
+            f"lwot train SOURCE TARGET --method source-only -o MODEL gives the source's network the target's baselines"
         )
 
 
@@ -89,7 +89,8 @@ def train(
     }
     with progress_bar("Training") as progress:
         model = lwot.train(*_source_and_target(data), seed, **options, device=device, progress=progress)  # type: ignore[arg-type]
-    model.save(output)
+    with locked(output):
+        model.save(output)
     say(f"Wrote {output}.", *model.describe())
 
 
@@ -121,8 +122,8 @@ def evaluate(
     """Compare the methods on held-out records. After an interruption, the same command goes on."""
     from ..parts import discard_parts
     from ..report.evaluation import write_figures
+    from ..report.evaluation_page import evaluation_page
     from ..report.page import check_page, write_page
-    from ..report.pages import evaluation_page
     from ..report.tables import evaluation_tables
     from .terminal import print_table, progress_bar
 

@@ -17,6 +17,7 @@ FIELDS = (
     "paths",
     "sampling_rate",
     "frequency",
+    "cycles",
     "label_names",
     "label_ranges",
     "label_units",
@@ -34,6 +35,7 @@ class Dataset:
     paths: NDArray[np.int64]  # (paths, 2): actuator and sensor, from 0
     sampling_rate: float  # Hz
     frequency: float | None  # Hz
+    cycles: float | None  # the burst's length
     labels: NDArray[np.float64] | None  # (records, labels); a row of NaN is unlabelled
     label_names: tuple[str, ...] | None
     label_ranges: NDArray[np.float64] | None  # (labels, 2)
@@ -66,6 +68,7 @@ class Dataset:
         times: ArrayLike | None = None,
         noise: ArrayLike | None = None,
         faults: ArrayLike | None = None,
+        cycles: ArrayLike | None = None,
     ) -> None:
         self.signals = _array("signals", signals, np.float32, "records", "paths", "samples")
         records, path_count, samples = self.signals.shape
@@ -75,12 +78,13 @@ class Dataset:
             )
         self.baselines = None if baselines is None else _baselines(baselines, self.signals.shape)
         self.paths = _paths(paths, path_count)
-        self.sampling_rate = _hertz("sampling_rate", sampling_rate)
-        self.frequency = None if frequency is None else _hertz("frequency", frequency)
+        self.sampling_rate = _positive("sampling_rate", sampling_rate, "Hz")
+        self.frequency = None if frequency is None else _positive("frequency", frequency, "Hz")
         if self.frequency and 2 * self.frequency > self.sampling_rate:
             raise InputError(
                 f"frequency ({self.frequency:g} Hz) is over half of sampling_rate ({self.sampling_rate:g} Hz)"
             )
+        self.cycles = None if cycles is None else _positive("cycles", cycles, "cycles")
 
         self.labels = None if labels is None else _labels(labels, records)
         count = "labels" if self.labels is None else self.labels.shape[1]
@@ -155,6 +159,9 @@ class Dataset:
     def changed(self, **fields: Any) -> "Dataset":
         return Dataset(**vars(self) | fields)
 
+    def samples_per_cycle(self) -> float | None:
+        return self.frequency and self.sampling_rate / self.frequency
+
     def record_names(self) -> NDArray[np.str_]:
         """By default their numbers, from 0."""
         return np.arange(len(self)).astype(str) if self.names is None else self.names
@@ -225,11 +232,11 @@ def _array(name: str, value: ArrayLike, dtype: type, *shape: int | str, finite: 
     return array
 
 
-def _hertz(name: str, value: ArrayLike) -> float:
-    hertz = float(_array(name, np.ravel(value), np.float64, 1)[0])
-    if hertz <= 0:
-        raise InputError(f"expected {name} to be a positive number of Hz, got {hertz:g}")
-    return hertz
+def _positive(name: str, value: ArrayLike, unit: str) -> float:
+    number = float(_array(name, np.ravel(value), np.float64, 1)[0])
+    if number <= 0:
+        raise InputError(f"expected {name} to be a positive number of {unit}, got {number:g}")
+    return number
 
 
 def _celsius(name: str, value: ArrayLike | None, count: int) -> NDArray[np.float64] | None:

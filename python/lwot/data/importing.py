@@ -47,6 +47,7 @@ class Source:
         self.name, self.inputs, self.count = str(path), [path], 0
         self.paths: list[tuple[int, int]] = []
         self.frequency: float | None = None
+        self.cycles: float | None = None
         self.transducers: NDArray | None = None
         self.label_units: dict[str, str] = {}
         self.label_ranges: dict[str, NDArray] = {}
@@ -112,6 +113,7 @@ def write_records(
         else None,
         "noise": _unless_unknown(noise),
         "faults": faults,
+        "cycles": source.cycles,
     }
     if names:
         fields |= {"label_names": names, "label_units": list(source.label_units.values())}
@@ -142,7 +144,12 @@ def _conditioned(
     noise, faults = np.full(len(signals), np.nan, np.float32), np.zeros(len(signals), np.int8)
     for row, path in enumerate(source.paths):
         # Judged before filtering rounds a clipped crest off. A bad repeat is left out if there are good ones.
-        found = [faults_of(take.trace.after_trigger()) for take in repeats[path]]
+        found = [
+            faults_of(
+                trace.after_trigger(), source.frequency and trace.rate / source.frequency, source.cycles
+            )
+            for _, trace, _ in repeats[path]
+        ]
         sound = [take.trace for take, fault in zip(repeats[path], found, strict=True) if fault == min(found)]
         if len(sound) < len(found) and not min(found):
             source.notes.append(
@@ -151,7 +158,8 @@ def _conditioned(
             )
         with source.noting(repeats[path][0].origin):
             signals[row], noise[row] = averaged(sound, rate, samples, source.frequency)
-            faults[row] = min(found) or Fault.DRIVE * looks_like_drive(signals[row])
+            is_pulse_echo = path[0] == path[1]  # which always has the drive
+            faults[row] = min(found) or Fault.DRIVE * (not is_pulse_echo and looks_like_drive(signals[row]))
     return signals, noise, faults
 
 

@@ -2,6 +2,7 @@
 
 import csv
 import fnmatch
+import math
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -26,6 +27,7 @@ def import_data(
     output: FilePath,
     *,
     frequency: float | None = None,
+    cycles: float | None = None,
     rate: float | None = None,
     healthy: Sequence[str] = (),
     transducers: ArrayLike | None = None,
@@ -34,16 +36,20 @@ def import_data(
 ) -> list[str]:
     """Writes the data set of a manifest, or of a public set's folder or zip. Returns notes for the user.
 
-    `frequency` chooses or states the burst's, and `rate` resamples; both are in Hz. Records whose names match
-    a pattern in `healthy` are marked so. `transducers` and `label_ranges` are in metres.
+    `frequency` chooses or states the burst's, and `rate` resamples; both are in Hz. `cycles` is the
+    burst's length. Records whose names match a pattern in `healthy` are marked so. `transducers`
+    and `label_ranges` are in metres.
     """
     path = Path(source)
     if Path(output).suffix.lower() in (".npz", ".csv"):
         raise InputError(f"cannot write {output}: an import writes HDF5, so name it .h5")
+    if cycles is not None and not 0 < cycles < math.inf:
+        raise InputError(f"expected a positive number of cycles, got {cycles:g}")
     with Files() as files:
         is_public = path.is_dir() or path.suffix.lower() == ".zip"
         records = public_source(path, files, frequency) if is_public else Manifest(path, files, frequency)
         check_writable(output, *records.inputs)
+        records.cycles = cycles
         if transducers is not None:
             records.transducers = np.asarray(transducers)
             if (used := np.max(records.paths, initial=0) + 1) > len(records.transducers):

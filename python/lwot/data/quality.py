@@ -6,10 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import InputError
+from .burst import RINGING, measured_cycles
 from .units import show_hertz
 
 _BANDS = np.array([0.4, 0.7, 1.3, 1.6])  # over its centre: a burst's band, and its neighbours
 _CYCLES_TO_JUDGE, _SAMPLES_TO_JUDGE = 100, 2**16
+_LEAST_AT_RAIL = 4
 
 
 class Fault(IntEnum):
@@ -17,28 +19,56 @@ class Fault(IntEnum):
     DEAD = 1
     CLIPPED = 2
     DRIVE = 3
+    NOISY = 4
 
     @property
     def words(self) -> str:
-        return ("sound", "dead", "clipped", "like the drive, not a sensor")[self]
+        return ("sound", "dead", "clipped", "like the drive, not a sensor", "too noisy")[self]
 
 
-def faults_of(signals: NDArray) -> NDArray[np.int8]:
-    """DEAD, CLIPPED or NONE for each signal, along the last axis."""
+def faults_of(
+    signals: NDArray,
+    per_cycle: float | None = None,
+    cycles: float | None = None,
+    marked: NDArray | None = None,
+) -> NDArray[np.int8]:
+    """The one test of a channel: a Fault for each signal, along the last axis.
+
+    Crosstalk may reach the rail and harms nothing, so clipping counts only after the burst. Its samples
+    `per_cycle` and its `cycles` are measured if need be. `marked` faults were found before resampling
+    could hide them, and stand.
+    """
     flat = signals.reshape(-1, signals.shape[-1])
-    top, bottom = flat.max(1), flat.min(1)
-    faults = np.where(top == bottom, Fault.DEAD, Fault.NONE).astype(np.int8)
-    for row in np.flatnonzero(top > bottom):
-        for sign, rail in ((1, top[row]), (-1, bottom[row])):
-            if np.count_nonzero(flat[row] == rail) >= 4 and _is_clipped_above(sign * flat[row]):
-                faults[row] = Fault.CLIPPED
-    return faults.reshape(signals.shape[:-1])
+    top, bottom = flat.max(1, keepdims=True), flat.min(1, keepdims=True)
+    faults = np.where(top[:, 0] == bottom[:, 0], Fault.DEAD, Fault.NONE).astype(np.int8)
+    at_rails = np.count_nonzero((flat == top) | (flat == bottom), axis=1)
+    for row in np.flatnonzero((at_rails > _LEAST_AT_RAIL) & (faults == Fault.NONE)):
+        values = flat[row]
+        if _is_clipped(values) and _is_clipped(_after_burst(values, per_cycle, cycles)):
+            faults[row] = Fault.CLIPPED
+    faults = faults.reshape(signals.shape[:-1])
+    return faults if marked is None else np.where(marked == Fault.NONE, faults, marked)
+
+
+def _after_burst(values: NDArray, per_cycle: float | None, cycles: float | None) -> NDArray:
+    """All of a channel that is no longer than its burst, or has none."""
+    if not per_cycle:
+        frequency = strongest_band(*power_spectrum([values], 1))[0]
+        per_cycle = 1 / frequency if frequency else len(values)
+    first = int(((cycles or measured_cycles(values[None], per_cycle)) + RINGING) * per_cycle)
+    return values[first:] if first < len(values) else values
+
+
+def _is_clipped(values: NDArray) -> bool:
+    return np.ptp(values) > 0 and (_is_clipped_above(values) or _is_clipped_above(-values))
 
 
 def _is_clipped_above(values: NDArray) -> bool:
     """A finely sampled crest is flat too, but it has as many samples just below its top."""
     top, span = values.max(), np.ptp(values)
     at_top = values == top
+    if np.count_nonzero(at_top) < _LEAST_AT_RAIL:
+        return False
     below = values[~at_top]
     near = np.count_nonzero(below >= min(top - 0.02 * span, below.max()))
     return bool(

@@ -16,7 +16,7 @@ from ..files import FilePath, atomic, check_format, reading
 from ..memory import check_memory
 from .dataset import FIELDS, PER_RECORD, REQUIRED, Dataset
 
-KIND, VERSION = "lwot data set", 2
+KIND, VERSION = "lwot data set", 3
 
 _RECORDS = ("signals", "baselines")
 _BATCH_BYTES, _CHUNK_SAMPLES = 2**25, 2**20
@@ -26,14 +26,14 @@ class DataFile:
     """A data set that is read some records at a time, so that it may be larger than memory.
 
     `description` has all but the records themselves: its signals are one sample long, and it has no
-    baselines.
+    baselines. With `keep_going`, a channel that holds NaN or infinity is read as dead, and is no error.
     """
 
-    def __init__(self, path: FilePath) -> None:
-        self.path, self._whole = path, None
+    def __init__(self, path: FilePath, keep_going: bool = False) -> None:
+        self.path, self._whole, self._keep_going = path, None, keep_going
         with reading(path, "a .h5 or .npz data set"):
             if Path(path).suffix.lower() == ".npz":
-                self._whole = _read_npz(path)
+                self._whole = _read_npz(path, keep_going)
                 self.shape, fields = self._whole.signals.shape, vars(self._whole).copy()
                 self.has_baselines = self._whole.baselines is not None
             else:
@@ -73,7 +73,7 @@ class DataFile:
             if len(of_chosen):
                 fields["baselines"] = _rows(file[holder], of_chosen)
                 fields["baseline_temperatures"] = None if temperatures is None else temperatures[of_chosen]
-            return Dataset(**fields)
+            return Dataset(**_without_non_finite(fields) if self._keep_going else fields)
 
     def batches(self) -> Iterator[Dataset]:
         size = max(1, _BATCH_BYTES // (4 * math.prod(self.shape[1:])))
@@ -196,12 +196,20 @@ def _digest(fields: Mapping[str, Any], shape: tuple[int, ...]) -> str:
     return digest.hexdigest()
 
 
-def _read_npz(path: FilePath) -> Dataset:
+def _without_non_finite(fields: dict[str, Any]) -> dict[str, Any]:
+    for records in map(fields.get, _RECORDS):
+        if records is not None and records.dtype.kind == "f" and records.ndim > 1:
+            records[~np.isfinite(records).all(-1)] = 0
+    return fields
+
+
+def _read_npz(path: FilePath, keep_going: bool) -> Dataset:
     if not zipfile.is_zipfile(path):
         raise InputError("it is cut short, or is not a .npz file")
     with np.load(path, allow_pickle=False) as arrays:
         check_memory(sum(member.file_size for member in arrays.zip.infolist()), "reading it", "split it")
         fields = {name: arrays[key] for name, key in _keys(arrays, FIELDS).items()}
+        fields = _without_non_finite(fields) if keep_going else fields
         return Dataset(baselines=fields.pop("baselines", None), **fields)
 
 

@@ -25,8 +25,7 @@ class Summary(NamedTuple):
 def summarise(file: DataFile, record: int) -> Summary:
     faults, levels = [], []
     for batch in file.batches():
-        found = faults_of(batch.signals)
-        faults.append(found if batch.faults is None else np.where(batch.faults, batch.faults, found))
+        faults.append(faults_of(batch.signals, batch.samples_per_cycle(), batch.cycles, batch.faults))
         levels.append(batch.signals.std(2))
     return Summary(file.description, np.concatenate(faults), np.concatenate(levels), file[record], record)
 
@@ -41,6 +40,8 @@ def brief(file: DataFile, faults: NDArray | None = None) -> Iterator[str]:
     )
     yield f"{paths} paths between {len(np.unique(data.paths))} transducers"
     burst = f"a burst of {show_hertz(data.frequency)}" if data.frequency else "no stated burst"
+    if data.cycles:
+        burst += f", {data.cycles:g} cycles long"
     yield f"{samples:,} samples at {show_hertz(data.sampling_rate)}, {burst}"
     if data.labels is not None and len(data.labelled()):
         for name, unit, values in zip(data.label_names or (), data.units(), data.labels.T, strict=True):

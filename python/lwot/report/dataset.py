@@ -83,7 +83,7 @@ def _draw_faults(figure: Figure, axes: Axes, summary: Summary) -> None:
         extent=(-0.5, records - 0.5, paths - 0.5, -0.5),
     )
     figure.colorbar(image, label="dB above the path's median")
-    for fault, marker in zip(list(Fault)[1:], "x^o", strict=True):
+    for fault, marker in zip(list(Fault)[1:], "x^os", strict=True):
         if (found := np.argwhere(summary.faults == fault)).size:
             axes.plot(*found.T, f"k{marker}", markersize=4, label=fault.words)
             axes.legend(fontsize=8)

@@ -2,9 +2,11 @@
 
 import matplotlib.dates
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
+from ..shm.detect.verdicts import State
 from ..shm.history import Finding, History
 from ..shm.monitor import Monitor
 from .dataset import draw_transducers
@@ -12,9 +14,10 @@ from .figures import PALETTE
 
 _WIDTH, _MOST_BARS = 5.2, 150
 _VERDICTS = {
-    False: ("healthy", PALETTE[0], "o"),
-    None: ("not judged", "0.5", "s"),
-    True: ("damaged", PALETTE[5], "^"),
+    State.HEALTHY: (PALETTE[0], "o"),
+    State.CHANGED: (PALETTE[1], "D"),
+    State.DAMAGED: (PALETTE[5], "^"),
+    State.UNUSABLE: ("0.5", "s"),
 }
 
 
@@ -37,7 +40,7 @@ def panel_figure(history: History, model: Monitor) -> Figure:
             interpolation="bilinear",
             zorder=0,
         )
-        rows = history.rows_where(True)
+        rows = history.rows_in(State.DAMAGED)
         places = 1e3 * np.array([predictions.labels, predictions.low, predictions.high])[..., scale.position]
         for own, colour, label in (
             (rows[-_MOST_BARS:-1], "0.45", "earlier findings"),
@@ -59,8 +62,7 @@ def panel_figure(history: History, model: Monitor) -> Figure:
 def trend_figure(history: History) -> Figure:
     """The score, and each label but the position, against time."""
     predictions, scale, order = history.predictions, history.model.scale, history.chronology()
-    is_dated = not np.isnat(history.times).any()
-    when: NDArray = history.times if is_dated else np.argsort(order)
+    when = _when(history)
     others = [column for column in range(len(scale.names)) if column not in scale.position][:3]
     count = len(others) + (predictions.scores is not None) or 1
     figure = Figure((_WIDTH, 1.2 + 1.3 * count), layout="constrained")
@@ -78,25 +80,25 @@ def trend_figure(history: History) -> Figure:
             drawstyle="steps-mid",
             label="threshold",
         )
-        least = np.nanmin(predictions.thresholds) / 100
-        for verdict, (label, colour, marker) in _VERDICTS.items():
-            if rows := history.rows_where(verdict):
+        least = np.fmin.reduce(predictions.thresholds, initial=1) / 100
+        for state, (colour, marker) in _VERDICTS.items():
+            if rows := history.rows_in(state):
                 axes.plot(
                     when[rows],
                     predictions.scores[rows].clip(least),
                     marker,
                     color=colour,
                     markersize=size,
-                    label=label,
+                    label=str(state),
                 )
-        axes.set(ylabel="score", yscale="log")
+        axes.set(ylabel="score", yscale="log" if np.isfinite(predictions.scores).any() else "linear")
         axes.yaxis.set_major_formatter("{x:g}")
         axes.yaxis.set_minor_formatter("")
-        figure.legend(loc="outside upper center", ncols=4, frameon=False, handletextpad=0.3, columnspacing=1)
+        figure.legend(loc="outside upper center", ncols=5, frameon=False, handletextpad=0.3, columnspacing=1)
     for axes, column in zip(grid[count - len(others) :], others, strict=True):
         values = scale.shown(predictions.labels)[:, column]
         if predictions.low is not None and predictions.high is not None:
-            rows = history.rows_where(True)
+            rows = history.rows_in(State.DAMAGED)
             axes.vlines(
                 when[rows],
                 *(scale.shown(ends)[rows, column] for ends in (predictions.low, predictions.high)),
@@ -104,13 +106,32 @@ def trend_figure(history: History) -> Figure:
             )
         axes.plot(when, values, "^", color=PALETTE[5], markersize=size)
         axes.set_ylabel(scale.names[column][:24])
-    if is_dated:
-        grid[-1].xaxis.set_major_formatter(
-            matplotlib.dates.ConciseDateFormatter(grid[-1].xaxis.get_major_locator())
-        )
-    else:
-        grid[-1].set_xlabel("record")
+    _label_time(grid[-1], when)
     return figure
+
+
+def strengths_figure(history: History, discs: NDArray) -> Figure:
+    figure = Figure((_WIDTH, 2.8), layout="constrained")
+    axes, when, order = figure.subplots(), _when(history), history.chronology()
+    assert history.predictions.strengths is not None
+    for disc, strengths in zip(discs, history.predictions.strengths[order].T, strict=True):
+        axes.plot(when[order], 100 * strengths, ".-", linewidth=0.8, markersize=3, label=str(disc + 1))
+    axes.set(ylabel="strength, %", ylim=(0, max(130, axes.get_ylim()[1])))
+    _label_time(axes, when)
+    figure.legend(loc="outside upper center", ncols=8, title="transducer", frameon=False, columnspacing=1)
+    return figure
+
+
+def _when(history: History) -> NDArray:
+    """Each record's time, or its place if any has none."""
+    return np.argsort(history.chronology()) if np.isnat(history.times).any() else history.times
+
+
+def _label_time(axes: Axes, when: NDArray) -> None:
+    if when.dtype.kind == "M":
+        axes.xaxis.set_major_formatter(matplotlib.dates.ConciseDateFormatter(axes.xaxis.get_major_locator()))
+    else:
+        axes.set_xlabel("record")
 
 
 def signals_figure(finding: Finding) -> Figure:

@@ -42,7 +42,7 @@ class Section(NamedTuple):
 class Page(NamedTuple):
     title: str
     verdict: str
-    tone: str  # "damaged", "healthy" or empty
+    tone: str  # a state, or empty
     lead: Sequence[str]
     sections: Sequence[Section]
 

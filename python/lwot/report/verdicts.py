@@ -2,44 +2,63 @@
 
 import numpy as np
 
+from ..shm.detect.verdicts import State
 from ..shm.history import History
 from .page import Table
 from .predictions import shown_times
 
+_HEADLINES = {
+    State.DAMAGED: "Damage found",
+    State.CHANGED: "Changed: inspect the panel",
+    State.UNUSABLE: "Unusable records: check the measurement",
+    State.HEALTHY: "Healthy now",
+}
+_EARLIER = {
+    State.DAMAGED: "damage was found earlier",
+    State.CHANGED: "earlier records were changed",
+    State.UNUSABLE: "earlier records were unusable",
+}
+
 
 def verdict_of(history: History) -> tuple[str, str, list[str]]:
-    """The headline, its tone, and what follows it."""
-    total, rows = len(history.names), Rows(history)
-    if history.predictions.damaged is None:
-        return (
-            f"Estimates for {total:,} records",
-            "",
-            ["The paper's recipe does not tell healthy from damaged."],
-        )
-    found, unjudged, healthy = (history.rows_where(verdict) for verdict in (True, None, False))
-    counts = f"Records: {len(found):,} damaged, {len(healthy):,} healthy, {len(unjudged):,} not judged."
-    last = int(history.chronology()[-1])
-    lead = [counts] + [f"The latest record is not judged: {history.predictions.notes[last]}."] * (
-        last in unjudged[-1:]
-    )
-    if found:
-        where = "; ".join(
-            f"{name} {cell}"
-            for name, cell in zip(history.model.scale.names, rows.labels(found[-1], True), strict=True)
-        )
-        first = [f"First in {rows.when(found[0])}."] * (len(found) > 1)
-        since = ["The latest record is healthy."] * (last in healthy[-1:])
-        latest = f"{'Latest in' if first else 'In'} {rows.when(found[-1])}" + f": {where}" * bool(where) + "."
-        return "Damage found", "damaged", [*first, latest, *since, *lead]
-    if last in unjudged[-1:]:
-        return (
-            "No damage found, but the latest record could not be judged"
-            if healthy
-            else "No record could be judged",
-            "",
-            lead,
-        )
-    return "No damage found", "healthy", lead
+    """The headline, its tone, and what follows it. The worst current state leads."""
+    refusals = [f"Not judged: {refusal}" for refusal in history.refusals]
+    if history.predictions.states is None:
+        lead = ["The paper's recipe does not tell healthy from damaged.", *refusals]
+        return f"Estimates for {len(history.names):,} records", "", lead
+    state, rows, current = history.state(), Rows(history), history.current()
+    rows_in = {each: history.rows_in(each) for each in reversed(State)}
+    worst = next(each for each in rows_in if rows_in[each])
+    headline = _HEADLINES[state]
+    if worst.rank > state.rank:
+        headline += f"; {_EARLIER[worst]}"
+    elif state is State.HEALTHY:
+        headline = "No damage found"
+
+    lead = _damage(history, rows) if state is State.DAMAGED else []
+    for each in (State.CHANGED, State.UNUSABLE):
+        if latest := [row for row in rows_in[each] if current[row]]:
+            lead.append(
+                f"{each.capitalize()}: {rows.when(latest[-1])}: {history.predictions.notes[latest[-1]]}."
+            )
+    if state is not State.DAMAGED:
+        lead += _damage(history, rows)
+    if state is State.HEALTHY and (
+        noted := [row for row in rows_in[state] if current[row] and history.predictions.notes[row]]
+    ):
+        lead.append(f"In {rows.when(noted[-1])}, {history.predictions.notes[noted[-1]]}.")
+    counts = ", ".join(f"{len(found):,} {each}" for each, found in rows_in.items())
+    tone = State.CHANGED if state is State.HEALTHY and worst is State.DAMAGED else state
+    return headline, str(tone), [*lead, *refusals, f"Records: {counts}."]
+
+
+def _damage(history: History, rows: "Rows") -> list[str]:
+    if not (found := history.rows_in(State.DAMAGED)):
+        return []
+    labels = zip(history.model.scale.names, rows.labels(found[-1], True), strict=True)
+    where = "; ".join(f"{name} {cell}" for name, cell in labels)
+    latest = rows.when(found[-1]) + (f": {where}." if where else ".")
+    return [f"First in {rows.when(found[0])}.", f"Latest in {latest}"] if len(found) > 1 else [f"In {latest}"]
 
 
 class Rows:

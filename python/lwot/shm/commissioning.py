@@ -14,15 +14,20 @@ from ..data import Dataset
 from ..errors import InputError
 from ..parts import Progress, share_of
 from .batches import Examples
-from .detection.detector import Detector
+from .detect.detector import Detector
+from .detect.learning import detector_of
+from .detect.settings import Limits
+from .detect.verdicts import State
 from .job import Job
 from .labels import LabelScale
-from .location.locator import Design, with_noise
+from .location.location import Location
+from .location.locator import Design, Locator, with_noise
+from .location.residuals import residuals_of
 from .location.scene import FACTS, Fact, Scene, padded
 from .location.validation import LEAST_CASES, Study, cases_of, most_trusted
 from .methods import AUTO, METHODS
-from .monitor import Location, Monitor
-from .provenance import Provenance, features_of
+from .monitor import Monitor
+from .provenance import Provenance
 from .recipes import find_recipe
 
 if TYPE_CHECKING:
@@ -34,7 +39,8 @@ _FROM_SOURCE = ("mixed", "fine-tuning", "transport")
 
 _CELLS, _MOST_CELLS = 720, 6000
 _CELL_CYCLES = 0.2  # a cell of the imaging's map, in wavelengths of the first arrival
-_RECORDS_AT_ONCE = 500
+_RECORDS_AT_ONCE = 200
+_MOST_POINTS = 300
 
 
 def commission(jobs: Sequence[Job], device: torch.device, progress: Progress | None) -> list[Monitor]:
@@ -52,7 +58,8 @@ def commission(jobs: Sequence[Job], device: torch.device, progress: Progress | N
 class Commissioning:
     def __init__(self, job: Job, device: torch.device, progress: Progress | None = None) -> None:
         self.job, self.device, self.recipe = job, device, find_recipe(job.recipe)
-        self.detector, self.notes = Detector.of(job.target, job.false_alarms), list[str]()
+        self.detector = detector_of(job.target, Limits(job.false_alarms))
+        self.notes: list[str] = []
         self.source = job.source if job.source is not None and len(job.source.labelled()) else None
         if job.source is not None and self.source is None:
             raise InputError("the source has no labelled records, so it has nothing to teach")
@@ -89,8 +96,9 @@ class Commissioning:
         )
         location = Location(scene, trained[chosen].estimator, basis, bool(study.stand_ins))
         shown = trained.get((kind, "transport"), trained[chosen]).estimator.network
-        curves = {"losses": trained[chosen].losses, **features_of(shown, study)}
-        return Monitor(self.recipe, name, self.detector, location, provenance, curves)
+        curves = {"losses": trained[chosen].losses, **_features_of(shown, study)}
+        arrays = {title: curve.detach().cpu().numpy() for title, curve in curves.items()}
+        return Monitor(self.recipe, name, self.detector, location, provenance, arrays)
 
     def _candidates(self, method: str) -> list[tuple[str, str]]:
         """Which study, and which method in it."""
@@ -189,7 +197,7 @@ class Commissioning:
         target, noise = self._target_examples(scene)
         source, stand_ins, pairs, count = None, None, len(scene.pairs), scene.count
         if self.source:
-            detector = Detector.of(self.source)
+            detector = detector_of(self.source)
             of_source = Scene.of(detector, self.source.transducers if imaging else None)
             if not imaging and of_source.pairs != scene.pairs:
                 raise InputError(
@@ -249,9 +257,10 @@ class Commissioning:
         inputs, damaged = [], []
         for first in range(0, len(data), _RECORDS_AT_ONCE):
             some = data[first : first + _RECORDS_AT_ONCE]
-            found = detector.compare(some)
-            inputs.append(scene.packed(found, is_target))
-            damaged += [verdict is True for verdict in detector.judge(found, some.temperatures).damaged]
+            waves, own = detector.band.signals(some), detector.band.baselines(some)
+            verdicts = detector.judge(waves, own)
+            inputs.append(scene.packed(residuals_of(detector, waves, own, verdicts), is_target))
+            damaged += verdicts.are(State.DAMAGED).tolist()
         labels = (
             self._scale.labels_of(data)
             if len(data.labelled())
@@ -261,3 +270,18 @@ class Commissioning:
 
     def _unit(self, labels: NDArray) -> torch.Tensor:
         return torch.from_numpy(self._scale.to_unit(labels)).float()
+
+
+@torch.no_grad()
+def _features_of(network: Locator, study: Study) -> dict[str, torch.Tensor]:
+    """Of the source, and of the target before and after any transport, on their two principal axes."""
+    models, sides = len(network.first.weight), {}
+    for name, examples in (("source", study.source), ("target", study.target)):
+        if examples and len(examples.labels):
+            x, y = (own[:: -(-len(own) // _MOST_POINTS)].to(study.device) for own in examples)
+            sides[name] = network.eval().f(x.expand(models, *x.shape), None, y.expand(models, *y.shape))
+    if network.psi and "target" in sides:
+        sides["moved"] = network.moved(sides["target"])
+    points = torch.cat([own[0] for own in sides.values()]).cpu()
+    axes = torch.linalg.eigh(points.T.cov(correction=0))[1][:, [-1, -2]]
+    return {name: (own[0].cpu() - points.mean(0)) @ axes for name, own in sides.items()}

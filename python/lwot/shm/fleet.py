@@ -2,16 +2,19 @@
 
 from collections.abc import Iterator, Mapping
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from ..errors import DivergenceError, InputError
+from ..files import locked
 from ..nn.devices import Device, usable_device
 from ..parts import Part, Progress, Runner
 from .job import Job
-from .model import Model, array_of, models_from
+from .model import Model, array_of, load_model, models_from
+from .monitor import Monitor
 from .training import trained
 
 
@@ -23,6 +26,15 @@ def train_fleet(
     parts = [Part(partial(_model_or_reason, job, where), 1, job.identity()) for job in settled]
     for number, result in runner.results(parts, progress, one_thread=where.type == "cpu"):
         yield names[number], str(result) if result.dtype.kind == "U" else list(models_from(result, where))[0]
+
+
+def saved_over(model: Model, path: Path) -> Model:
+    """Saves a structure's new model, with the changes that were made to its last one's baselines."""
+    with locked(path):
+        if isinstance(model, Monitor) and path.exists():
+            model = model.with_changes_of(load_model(path))
+        model.save(path)
+    return model
 
 
 def _model_or_reason(job: Job, device: torch.device, progress: Progress | None) -> NDArray:

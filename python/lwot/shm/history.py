@@ -1,5 +1,6 @@
 """A structure's data sets as one run of verdicts, in order of time."""
 
+import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -7,9 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..data import DataFile, Dataset
-from ..errors import InputError
+from ..errors import InputError, InputErrors
+from ..files import FilePath
 from ..parts import Progress, share_of
-from .detection.band import as_real
+from .detect.envelopes import as_real
+from .detect.pool import VISIT
+from .detect.verdicts import State
 from .model import Model, Predictions
 from .monitor import Monitor
 
@@ -33,67 +37,97 @@ class History:
     names: list[str]
     times: NDArray[np.datetime64]  # NaT where unknown
     sizes: dict[str, int]  # of each data set
-    latest_finding: Finding | None
+    refusals: list[str]  # why other data sets could not be judged
+    latest_finding: Finding | None = None
 
     def chronology(self) -> NDArray[np.intp]:
-        """The rows in order of time. Those with none keep their order, at the end."""
-        return np.argsort(self.times, kind="stable")
+        """The rows in order of time. Those with none keep their order, at the start."""
+        return _in_order(self.times)
 
-    def rows_where(self, verdict: bool | None) -> list[int]:
-        verdicts = self.predictions.damaged
-        return [] if verdicts is None else [int(row) for row in self.chronology() if verdicts[row] is verdict]
+    def rows_in(self, state: State) -> list[int]:
+        states = self.predictions.states
+        return [] if states is None else [int(row) for row in self.chronology() if states[row] is state]
 
-    def urgency(self) -> tuple[int, float]:
-        """Highest for damage in the latest record, then earlier damage, then a latest record that is not
-        judged."""
-        found, predictions = self.rows_where(True), self.predictions
-        if predictions.damaged is None or predictions.scores is None or predictions.thresholds is None:
-            return 1, 0.0
-        latest = predictions.damaged[self.chronology()[-1]]
-        if not found:
-            return int(latest is None), 0.0
-        return 2 + (latest is not False), float(predictions.scores[found[-1]])
+    def current(self) -> NDArray[np.bool_]:
+        """The records of the latest visit, and those with no time, any of which could be later."""
+        is_undated = np.isnat(self.times)
+        if is_undated.all():
+            return is_undated
+        return is_undated | (self.times >= self.times[~is_undated].max() - VISIT)
+
+    def state(self) -> State:
+        """The worst current one. A data set that was refused is unusable."""
+        states = self.predictions.states or [State.UNUSABLE] * len(self.names)
+        current = [states[row] for row in np.flatnonzero(self.current())]
+        return _worst([*current, State.UNUSABLE] if self.refusals else current)
+
+    def urgency(self) -> tuple[int, int, float]:
+        """By the worst current state, then the worst of all, then the score of the latest record in that."""
+        if self.predictions.states is None or self.predictions.scores is None:
+            return State.UNUSABLE.rank, State.UNUSABLE.rank, 0.0
+        worst = _worst(self.predictions.states)
+        return (
+            self.state().rank,
+            worst.rank,
+            float(np.nan_to_num(self.predictions.scores[self.rows_in(worst)[-1]])),
+        )
 
 
-def follow(model: Model, data: Mapping[str, Dataset | DataFile], progress: Progress | None = None) -> History:
-    """Several data sets are put in order of time. One keeps its order."""
-    parts, total, done = [], sum(map(len, data.values())), 0
-    for name, own in data.items():
+def follow(
+    model: Model, data: Mapping[str, Dataset | DataFile | FilePath], progress: Progress | None = None
+) -> History:
+    """Several data sets are put in order of time. One keeps its order. One that is refused stops no other."""
+    judged: dict[str, Dataset | DataFile] = {}
+    parts, refusals = [], []
+    for number, (name, given) in enumerate(data.items()):
         try:
-            parts.append(model.predict(own, progress=share_of(progress, done / total, len(own) / total)))
+            records = given if isinstance(given, Dataset | DataFile) else DataFile(given, keep_going=True)
+            parts.append(
+                model.predict(records, progress=share_of(progress, number / len(data), 1 / len(data)))
+            )
+            judged[name] = records
         except InputError as error:
-            raise InputError(str(error) if str(error).startswith(name) else f"{name}: {error}") from error
-        done += len(own)
-    described = {name: own.description if isinstance(own, DataFile) else own for name, own in data.items()}
+            is_named = str(error).startswith((name, str(given)))
+            refusals.append(str(error) if is_named else f"{name}: {error}")
+    if not judged:
+        raise InputError(refusals[0]) if len(refusals) == 1 else InputErrors("the data", refusals)
+
+    descriptions = [each.description if isinstance(each, DataFile) else each for each in judged.values()]
     origins = [
         (name, number, str(record))
-        for name, own in described.items()
-        for number, record in enumerate(own.record_names())
+        for name, description in zip(judged, descriptions, strict=True)
+        for number, record in enumerate(description.record_names())
     ]
     times = np.concatenate(
         [
-            np.full(len(own), "NaT", "datetime64[ms]") if own.times is None else own.times
-            for own in described.values()
+            np.full(len(each), "NaT", "datetime64[ms]") if each.times is None else each.times
+            for each in descriptions
         ]
     )
-    order = np.argsort(times, kind="stable") if len(data) > 1 else np.arange(total)
+    order = _in_order(times) if len(judged) > 1 else np.arange(len(times))
     origins = [origins[row] for row in order]
-    are_distinct = len(data) == 1 or len({record for _, _, record in origins}) == total
+    are_distinct = len(data) == 1 or len({record for _, _, record in origins}) == len(origins)
     names = [record if are_distinct else f"{name}/{record}" for name, _, record in origins]
-    sizes = {name: len(own) for name, own in data.items()}
-    history = History(model, Predictions.joined(parts).take(order), names, times[order], sizes, None)
-    for row in history.rows_where(True)[-1:]:
-        name, number, _ = origins[row]
-        assert isinstance(model, Monitor)
-        return History(
-            model, history.predictions, names, history.times, sizes, _finding(model, data[name][number], row)
-        )
-    return history
+    sizes = {name: len(records) for name, records in judged.items()}
+    history = History(model, Predictions.joined(parts).take(order), names, times[order], sizes, refusals)
+    if not (damaged := history.rows_in(State.DAMAGED)):
+        return history
+    name, number, _ = origins[damaged[-1]]
+    assert isinstance(model, Monitor)
+    return dataclasses.replace(history, latest_finding=_finding(model, judged[name][number], damaged[-1]))
+
+
+def _in_order(times: NDArray[np.datetime64]) -> NDArray[np.intp]:
+    return np.argsort(times.astype(np.int64), kind="stable")  # as an integer, NaT is the least
+
+
+def _worst(states: list[State]) -> State:
+    return max(set(states), key=lambda state: state.rank)
 
 
 def _finding(model: Monitor, record: Dataset, row: int, most_paths: int = 6) -> Finding:
-    band, found = model.detector.band, model.detector.compare(record)
-    maps = model.predict_batch(record, False, True).maps
+    band, found = model.detector.band, model.residuals(record)
+    maps = model.predict_batch(record, False, True).maps if model.location else None
     strongest = np.sort(np.argsort(-np.linalg.norm(found.residuals[0], axis=1))[:most_paths])
     healthy, residuals = as_real(found.baselines[0, strongest]), as_real(found.residuals[0, strongest])
     paths = ["{} → {}".format(*np.add(band.paths[path], 1)) for path in strongest]

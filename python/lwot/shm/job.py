@@ -11,13 +11,11 @@ import lwot
 from ..data import Dataset
 from ..errors import InputError
 from ..files import FilePath
-from .methods import AUTO, METHODS
-from .recipes import DEFAULT, Recipe, find_recipe, known_name
+from .detect.settings import FALSE_ALARMS
+from .recipes import AUTO, DEFAULT, Recipe, find_recipe, known_name
 
 if TYPE_CHECKING:
     from ..waves import Panel
-
-FALSE_ALARMS = 0.001
 
 
 @dataclass(frozen=True)
@@ -50,14 +48,24 @@ class Job:
         if isinstance(twin, str | os.PathLike):
             twin = lwot.waves.load_panel(twin)
         usual = ("target-only" if self.source is None else "transport") if recipe.is_paper else AUTO
-        method = known_name(
-            tuple(METHODS) if recipe.is_paper else (AUTO, *METHODS), self.method or usual, "method"
-        )
+        method = self.method or usual
+        if method != AUTO or recipe.is_paper:
+            from .methods import METHODS  # only here, as a detector needs no torch
+
+            method = known_name(tuple(METHODS) if recipe.is_paper else (AUTO, *METHODS), method, "method")
         return dataclasses.replace(self, method=method, recipe=recipe, twin=twin)
+
+    @property
+    def only_detects(self) -> bool:
+        """Whether a settled job has nothing to learn locations from."""
+        has_teacher = self.source is not None or self.twin is not None or len(self.target.labelled())
+        return self.method == AUTO and not has_teacher
 
     def sharing(self) -> Hashable:
         """Settled jobs for which this is equal do some of their work together."""
         if find_recipe(self.recipe).is_paper:
+            from .methods import METHODS
+
             method = METHODS[self.method or ""]
             return self.recipe, self.seed, (method.starts_from or self.method) if method.stacks else id(self)
         return self.recipe, self.seed, self.source, self.target, repr(self.twin), self.false_alarms

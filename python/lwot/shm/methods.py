@@ -14,7 +14,7 @@ from ..ot import NeuralTransport, w2_loss
 from .batches import Batches
 from .discrete import deep_jdot, jdot, otda, wdgrl
 from .network import Adaptable
-from .recipes import Recipe
+from .recipes import AUTO, Recipe
 
 FitMap = Callable[
     [Tensor, Tensor, Recipe, int], NeuralTransport
@@ -173,7 +173,6 @@ METHODS = {
     ),
     "wdgrl": Method("WDGRL", ("source", "target"), wdgrl, uses_unlabelled=True, stacks=False, replays=False),
 }
-AUTO = "auto"  # whichever does best in cross-validation
 
 
 def title_of(method: str) -> str:

@@ -6,22 +6,24 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 from numpy.typing import DTypeLike, NDArray
 
+from ..array_file import Arrays, Settings, load_arrays, save_arrays
 from ..data import DataFile, Dataset
 from ..errors import InputError
 from ..files import FilePath
-from ..nn.devices import Device, usable_device
-from ..nn.storage import load_tensors, save_tensors
 from ..parts import Progress
+from .detect.verdicts import Reason, State
 from .labels import LabelScale
 from .recipes import Recipe
 
-KIND, VERSION = "lwot model", 2
+if TYPE_CHECKING:
+    from ..nn.devices import Device
+
+KIND, VERSION = "lwot model", 3
 
 
 @dataclass(frozen=True)
@@ -33,9 +35,9 @@ class Predictions:
 
     labels: NDArray[np.float64]  # NaN unless the record is damaged
     label_names: tuple[str, ...]
-    notes: list[str]  # why a record was not judged, or what to know of its verdict
+    notes: list[str]  # what to know of each verdict
     estimates: NDArray[np.float64]  # the labels that any damage would have, whatever the verdict
-    damaged: list[bool | None] | None = None  # None where it cannot be judged
+    damaged: list[bool | None] | None = None  # None where it is changed or unusable
     scores: NDArray[np.float64] | None = None
     thresholds: NDArray[np.float64] | None = None
     low: NDArray[np.float64] | None = None  # the ends of each estimate's 90% interval
@@ -43,6 +45,10 @@ class Predictions:
     maps: NDArray[np.float32] | None = (
         None  # (records, y, x): the probability of each cell of the labels' range
     )
+    states: list[State] | None = None  # each equals its name: healthy, changed, damaged or unusable
+    reasons: list[Reason] | None = None
+    path_scores: NDArray[np.float32] | None = None  # (records, paths), in sorted order; NaN where left out
+    strengths: NDArray[np.float64] | None = None  # (records, transducers), over the median one's
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -93,7 +99,7 @@ class Model:
         source."""
         if not isinstance(data, Dataset | DataFile):
             raise InputError(f"expected a Dataset, as lwot.load returns, got {type(data).__name__}")
-        spread = np.unique(np.linspace(0, len(data) - 1, 12).astype(int))
+        spread = np.linspace(0, len(data) - 1, min(len(data), 12)).astype(int)
         self.check(
             data if len(data) == len(spread) and isinstance(data, Dataset) else data[spread], on_source
         )
@@ -106,8 +112,8 @@ class Model:
         return Predictions.joined(parts) if len(parts) > 1 else parts[0]
 
     def save(self, path: FilePath) -> None:
-        settings, tensors = self.contents()
-        save_tensors(tensors, settings, path, KIND, VERSION)
+        settings, arrays = self.contents()
+        save_arrays(arrays, settings, path, KIND, VERSION)
 
     def describe(self) -> list[str]:
         """Lines for a person to read."""
@@ -123,7 +129,7 @@ class Model:
     def predict_batch(self, data: Dataset, on_source: bool, maps: bool) -> Predictions:
         raise NotImplementedError
 
-    def contents(self) -> tuple[dict[str, Any], dict[str, torch.Tensor]]:
+    def contents(self) -> tuple[Settings, Arrays]:
         raise NotImplementedError
 
     def _batches(self, data: Dataset | DataFile) -> Iterator[Dataset]:
@@ -136,20 +142,29 @@ class Model:
             )
 
 
-def load_model(path: FilePath, device: Device = "cpu") -> Any:
+def load_model(path: FilePath, device: "Device" = "cpu") -> Any:
     """Reads what `Model.save` wrote. Nothing in the file is run."""
-    from .monitor import Monitor
-    from .paper.model import PaperModel
+    where = checked_device(device)
 
-    where = usable_device(device)
-    return load_tensors(
-        lambda settings, tensors: (PaperModel if "window" in settings else Monitor).rebuilt(
-            settings, tensors, where
-        ),
-        path,
-        KIND,
-        VERSION,
-    )
+    def build(settings: Settings, arrays: Arrays) -> Model:
+        if "window" in settings:
+            from .paper.model import PaperModel
+
+            return PaperModel.rebuilt(settings, arrays, where)
+        from .monitor import Monitor
+
+        return Monitor.rebuilt(settings, arrays, where)
+
+    return load_arrays(build, path, KIND, VERSION)
+
+
+def checked_device(device: "Device") -> "Device":
+    """The CPU is always there, and a detector on it needs no torch."""
+    if isinstance(device, str) and device == "cpu":
+        return device
+    from ..nn.devices import usable_device
+
+    return usable_device(device)
 
 
 def array_of(models: Sequence[Model]) -> NDArray[np.bytes_]:
@@ -161,7 +176,7 @@ def array_of(models: Sequence[Model]) -> NDArray[np.bytes_]:
         return np.array([path.read_bytes() + b"." for path in paths])  # NumPy would drop zeros at the end
 
 
-def models_from(array: NDArray[np.bytes_], device: Device) -> Iterator[Any]:
+def models_from(array: NDArray[np.bytes_], device: "Device") -> Iterator[Any]:
     with tempfile.TemporaryDirectory() as folder:
         for content in array:
             Path(folder, "model").write_bytes(content[:-1])

@@ -1,35 +1,40 @@
-"""A model of the default recipe. It tells healthy from damaged, and may also locate."""
+"""A model of the default recipe. It gives each record a state, and may also locate. Only that needs torch."""
 
 import dataclasses
+from collections.abc import Collection
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 
+from ..array_file import Arrays, Settings, prefixed, under
 from ..data import Dataset
 from ..errors import InputError
-from ..nn import stack
-from ..nn.storage import weights_of, with_weights
-from .detection.band import Band, Waves
-from .detection.detector import Detector
+from .baselines import Admission, admitted
+from .detect import learning
+from .detect.detector import Detector
+from .detect.envelopes import Waves, as_real
+from .detect.storage import contents_of, detector_from
+from .detect.verdicts import Reason, State
+from .indexes import cc, nre
 from .labels import LabelScale
-from .location.estimator import Estimator, Tuning, new_network
-from .location.locator import Design
-from .location.scene import Scene, padded
+from .location.residuals import Residuals, residuals_of
 from .model import Model, Predictions
+from .notes import described, notes_of
 from .provenance import Provenance
 from .recipes import Recipe
 
-_BATCH_VALUES = 2**18
+if TYPE_CHECKING:
+    from .location.location import Location
+
+_BATCH_VALUES = 2**17
 
 
-class Location(NamedTuple):
-    scene: Scene
-    estimator: Estimator
-    basis: str  # what the intervals were calibrated on
-    is_borrowed: bool  # that is not the target
+class Verdict(NamedTuple):
+    state: State
+    note: str
+    score: float = np.nan
+    threshold: float = np.nan
 
 
 @dataclass
@@ -37,19 +42,15 @@ class Monitor(Model):
     recipe: Recipe
     method: str
     detector: Detector
-    location: Location | None
+    location: "Location | None"
     provenance: Provenance
-    curves: dict[str, Tensor] = field(default_factory=dict)  # the losses, and the features in a plane
+    curves: Arrays = field(default_factory=dict)  # the losses, and the features in a plane
 
     def __post_init__(self) -> None:
-        self.scale = self.location.estimator.network.design.scale if self.location else LabelScale((), (), ())
+        self.scale = self.location.scale if self.location else LabelScale((), (), ())
 
     def describe(self) -> list[str]:
-        detector, made = self.detector, self.provenance
-        lines = [
-            f"It detects damage against {len(detector.pool.envelopes)} baseline(s), with false alarms in "
-            f"{detector.false_alarms:.2%} of healthy records. Its threshold comes from {detector.basis}."
-        ]
+        lines, made = described(self.detector), self.provenance
         if self.location:
             fit = f", whose calibration correlates {made.twin_fit:.3f}" if made.teacher == "twin" else ""
             lines.append(
@@ -66,132 +67,134 @@ class Monitor(Model):
             lines.append("It does not locate: that needs labelled damage, a source, or a twin.")
         return [*lines, *made.notes]
 
-    def with_baselines(self, healthy: Dataset) -> "Monitor":
-        """With these healthy records in its pool too. It refuses any that it would call damaged."""
-        alone = healthy.changed(baselines=None, baseline_temperatures=None)
-        verdicts = self.predict(alone).damaged or []
-        if damaged := [name for name, verdict in zip(alone.record_names(), verdicts, strict=True) if verdict]:
-            raise InputError(
-                f"{len(damaged)} of those records look damaged, first {damaged[0]}: as baselines they "
-                f"would hide it"
-            )
-        return dataclasses.replace(self, detector=self.detector.with_baselines(alone))
+    def judge(self, record: Dataset) -> Verdict:
+        """Of a data set of one record. One that `predict` would refuse is unusable."""
+        if len(record) != 1:
+            raise InputError(f"expected one record, got {len(record)}: predict takes any number")
+        try:
+            found = self.predict(record)
+        except InputError as error:
+            return Verdict(State.UNUSABLE, str(error))
+        assert found.states and found.scores is not None and found.thresholds is not None
+        return Verdict(found.states[0], found.notes[0], float(found.scores[0]), float(found.thresholds[0]))
+
+    def with_baselines(self, healthy: Dataset, accept: Collection[str] = ()) -> "Monitor":
+        """With these records in its pool too. Each must be judged healthy, or be named in `accept`."""
+        names = healthy.record_names()
+        accept = [accept] if isinstance(accept, str) else list(map(str, accept))
+        if unknown := sorted(set(accept) - set(names.tolist())):
+            raise InputError(f"no record is named '{unknown[0]}'")
+        monitor, is_named = self, np.isin(names, accept)
+        for rows, vouched in ((is_named, True), (~is_named, False)):
+            if rows.any():
+                monitor, admissions = monitor.offered(healthy[rows], names[rows].tolist(), vouched)
+                if refused := [admission.refusal for admission in admissions if admission.refusal]:
+                    raise InputError(f"{len(refused)} of those records cannot be baselines: {refused[0]}")
+        return monitor
+
+    def offered(self, data: Dataset, names: list[str], vouched: bool) -> tuple["Monitor", list[Admission]]:
+        """With those of the records that may be baselines, and what became of each."""
+        detector, admissions = admitted(self.detector, data, names, vouched)
+        return dataclasses.replace(self, detector=detector), admissions
+
+    def without_baselines(self, ids: Collection[str]) -> "Monitor":
+        ids = [ids] if isinstance(ids, str) else ids
+        return dataclasses.replace(self, detector=learning.without(self.detector, ids))
+
+    def with_changes_of(self, earlier: Model) -> "Monitor":
+        """With the baselines that were added to an earlier model of these records, or removed from it."""
+        if not isinstance(earlier, Monitor):
+            return self
+        return dataclasses.replace(self, detector=learning.with_changes_of(self.detector, earlier.detector))
 
     def check(self, data: Dataset, on_source: bool) -> None:
         if on_source:
             raise InputError("only a model of the paper's recipe judges its source's records")
-        self.detector.check_structure(data)
+        own = self.detector.band.baselines(data)
+        if own and self.detector.is_other_structure(own):
+            raise InputError(
+                f"these records are of another structure than the model's: their own baselines' Structural "
+                f"Index from its baselines is {self._structural_index(own):.2f}. To adapt to it, run "
+                "lwot train SOURCE DATA -o MODEL, or lwot train DATA --twin PANEL.toml -o MODEL"
+            )
 
     def batch_size(self, data: Dataset) -> int:
-        return max(1, _BATCH_VALUES // self.detector.pool.envelopes[0].size)
+        return max(1, _BATCH_VALUES // self.detector.pool.waves.envelopes[0].size)
+
+    def residuals(self, data: Dataset) -> Residuals:
+        waves, own = self.detector.band.signals(data), self.detector.band.baselines(data)
+        return residuals_of(self.detector, waves, own, self.detector.judge(waves, own))
 
     def predict_batch(self, data: Dataset, on_source: bool, maps: bool) -> Predictions:
-        found = self.detector.compare(data)
-        damaged, thresholds, notes = self.detector.judge(found, data.temperatures)
+        detector = self.detector
+        waves, own = detector.band.signals(data), detector.band.baselines(data)
+        verdicts = detector.judge(waves, own)
+        states, notes, is_damaged = verdicts.states, notes_of(detector, verdicts), verdicts.are(State.DAMAGED)
+
         estimates = low = high = np.zeros((len(data), 0))
-        cells = None
+        cells, caveat = None, ""
         if self.location:
-            scene, estimator, basis, is_borrowed = self.location
-            design = estimator.network.design
-            estimate = estimator(padded(scene.packed(found), design.pairs, design.count))
-            estimates, low, high = map(self.scale.from_unit, estimate[:3])
-            if maps and design.cells:
-                cells = estimate.maps.reshape(len(data), *design.cells[::-1])
-            for own, verdict in zip(notes, damaged, strict=True):
-                own += [f"intervals calibrated on {basis}"] * bool(verdict and is_borrowed)
+            estimates, low, high, cells = self.location.estimates(
+                residuals_of(detector, waves, own, verdicts), maps
+            )
+            if self.location.is_borrowed:
+                caveat = f"intervals calibrated on {self.location.basis}"
         elif self.provenance.twin_fit is not None:
-            for own, verdict in zip(notes, damaged, strict=True):
-                own += ["not located, as the twin fits poorly"] * bool(verdict)
-        labels = np.where(np.array(damaged, bool)[:, None], estimates, np.nan)
+            caveat = "not located, as the twin fits poorly"
+        if caveat:
+            for row in np.flatnonzero(is_damaged):
+                notes[row].append(caveat)
+
+        usable = verdicts.match.usable
+        scores, thresholds = verdicts.worst()
         return Predictions(
-            labels,
-            self.scale.names,
-            list(map("; ".join, notes)),
-            estimates,
-            damaged,
-            found.scores,
-            thresholds,
-            low,
-            high,
-            cells,
+            labels=np.where(is_damaged[:, None], estimates, np.nan),
+            label_names=self.scale.names,
+            notes=list(map("; ".join, notes)),
+            estimates=estimates,
+            damaged=[state.damaged for state in states],
+            scores=scores,
+            thresholds=thresholds,
+            low=low,
+            high=high,
+            maps=cells,
+            states=states,
+            reasons=list(map(Reason, verdicts.reasons.tolist())),
+            path_scores=np.where(usable, verdicts.match.share, np.nan),
+            strengths=detector.layout.strengths(verdicts.log_gains, usable),
         )
 
-    def contents(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
-        detector = self.detector
-        settings: dict[str, Any] = {
-            name: dataclasses.asdict(own)
-            for name, own in (
-                ("recipe", self.recipe),
-                ("band", detector.band),
-                ("provenance", self.provenance),
-            )
-        }
+    def contents(self) -> tuple[Settings, Arrays]:
+        settings, arrays = contents_of(self.detector)
         settings |= {
+            "recipe": dataclasses.asdict(self.recipe),
+            "provenance": dataclasses.asdict(self.provenance),
             "method": self.method,
-            "false_alarms": detector.false_alarms,
-            "twin_error": detector.twin_error,
         }
-        tensors = {"held_out": torch.from_numpy(detector.held_out)} | _prefixed("curves", self.curves)
-        for name, waves in (("pool", detector.pool), ("warmed", detector.warmed)):
-            if waves:
-                fields = waves._replace(envelopes=waves.envelopes.view(np.float32))._asdict()
-                tensors |= _prefixed(name, {key: torch.from_numpy(value) for key, value in fields.items()})
+        arrays |= prefixed("curves", self.curves)
         if self.location:
-            scene, estimator, basis, is_borrowed = self.location
-            network = estimator.network
-            parts = {"scene": scene, "design": network.design, "tuning": estimator.tuning}
-            settings["location"] = {name: dataclasses.asdict(own) for name, own in parts.items()}  # type: ignore[call-overload]
-            settings["location"] |= {"basis": basis, "is_borrowed": is_borrowed, "adapted": bool(network.psi)}
-            tensors |= _prefixed("network", weights_of(network))
-        return settings, tensors
+            settings["location"], weights = self.location.contents()
+            arrays |= prefixed("network", weights)
+        return settings, arrays
 
     @classmethod
-    def rebuilt(cls, settings: dict[str, Any], tensors: dict[str, Tensor], device: torch.device) -> "Monitor":
+    def rebuilt(cls, settings: Settings, arrays: Arrays, device: Any) -> "Monitor":
         recipe, location = Recipe(**settings["recipe"]), None
-        pool, warmed = (_waves(_under(name, tensors)) for name in ("pool", "warmed"))
-        assert pool
-        detector = Detector(
-            Band(**settings["band"]),
-            pool,
-            settings["false_alarms"],
-            tensors["held_out"].numpy(),
-            warmed,
-            settings["twin_error"],
+        if "location" in settings:
+            from .location.location import Location
+
+            location = Location.rebuilt(settings["location"], under("network", arrays), recipe, device)
+        detector, provenance = detector_from(settings, arrays), Provenance(**settings["provenance"])
+        return cls(recipe, settings["method"], detector, location, provenance, under("curves", arrays))
+
+    def _structural_index(self, own: Waves) -> float:
+        """From the nearest baseline, on the band-passed signals after the crosstalk."""
+        pool = self.detector.measured
+        mismatch = pool.mismatch(own.envelopes, own.window, own.faults == 0)
+        record, nearest = np.unravel_index(mismatch.argmin(), mismatch.shape)
+        sound = (own.faults[record] == 0) & pool.sound[nearest]
+        x, y = (
+            as_real(envelopes[sound] * self.detector.band.window)
+            for envelopes in (own.envelopes[record], pool.waves.envelopes[nearest])
         )
-        if own := settings.get("location"):
-            design = Design(**own["design"] | {"scale": LabelScale(**own["design"]["scale"])})
-
-            def build() -> Any:
-                network = new_network(design, recipe, torch.Generator())
-                return stack(
-                    [network.adapted(recipe) if own["adapted"] else network]
-                    * len(tensors["network.first.weight"])
-                )
-
-            estimator = Estimator(
-                with_weights(build, _under("network", tensors)).to(device), Tuning(**own["tuning"])
-            )
-            location = Location(Scene(**own["scene"]), estimator, own["basis"], own["is_borrowed"])
-        return cls(
-            recipe,
-            settings["method"],
-            detector,
-            location,
-            Provenance(**settings["provenance"]),
-            _under("curves", tensors),
-        )
-
-
-def _prefixed(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-    return {f"{prefix}.{name}": tensor for name, tensor in tensors.items()}
-
-
-def _under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-    return {
-        name.partition(".")[2]: tensor for name, tensor in tensors.items() if name.startswith(f"{prefix}.")
-    }
-
-
-def _waves(tensors: dict[str, Tensor]) -> Waves | None:
-    fields: dict[str, Any] = {name: tensor.numpy() for name, tensor in tensors.items()}
-    return Waves(**fields | {"envelopes": fields["envelopes"].view(np.complex64)}) if fields else None
+        return float((cc(x, y) + nre(x / x.std(), y / y.std())).mean() / 2)

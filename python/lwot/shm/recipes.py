@@ -71,6 +71,7 @@ WAVES = Recipe(
 )
 RECIPES = {"waves": WAVES, "paper": Recipe()}
 DEFAULT = "waves"
+AUTO = "auto"  # the method that does best in cross-validation
 
 
 def known_name(table: Collection[str], name: str, kind: str) -> str:

@@ -1,6 +1,7 @@
 """A target's twin: its panel file, calibrated, and then simulated with randomised constants."""
 
 import dataclasses
+import itertools
 import math
 from functools import cached_property
 from typing import NamedTuple
@@ -17,10 +18,10 @@ from ..waves.panel import REFERENCE_CELSIUS, Damage, Scatter
 from ..waves.simulation import records_of
 from ..waves.solver import Solver
 from .calibration import fit_panel
-from .detection.band import MARGIN, PER_CYCLE, Band, power_of, same
-from .detection.comparison import compare
-from .detection.compensation import late_window
-from .detection.detector import Detector
+from .detect.detector import Detector
+from .detect.envelopes import MARGIN, PER_CYCLE, Band, power_of
+from .detect.pool import id_of
+from .location.residuals import residuals_of_pairs
 from .location.scene import MOST_CYCLES, Scene
 from .recipes import Recipe
 from .window import rows_of
@@ -56,7 +57,7 @@ class Twin:
         """Calibrates to the most typical healthy record."""
         self.device, self.detector = device, detector
         self.calibration = fit_panel(panel, _typical(target, detector), 0, device, progress)
-        known = detector.pool.celsius[0]
+        known = detector.pool.waves.celsius[0]
         self.celsius = float(known) if np.isfinite(known) else REFERENCE_CELSIUS
 
     def warming(self) -> Detector:
@@ -71,8 +72,8 @@ class Twin:
         ).envelopes
         kelvins = np.arange(coarse[0], coarse[-1] + 1)
         moves = make_interp_spline(coarse, waves - waves[len(coarse) // 2], 5)(kelvins[kelvins != 0])
-        first = detector.pool.take(np.zeros(len(moves), int))
-        gains = _gains(waves[len(coarse) // 2], first.envelopes[0])
+        first = detector.pool.waves.take(np.zeros(len(moves), int))
+        gains = _gains(waves[len(coarse) // 2], first.envelopes[0], band)
         warmed = first._replace(
             envelopes=(first.envelopes + gains[:, None] * moves).astype(np.complex64),
             celsius=first.celsius + kelvins[kelvins != 0],
@@ -87,9 +88,8 @@ class Twin:
         known = self.detector.band
         pairs = np.unique(np.sort(known.paths), axis=0)
         pairs = pairs[np.unique(np.linspace(0, len(pairs) - 1, _MOST_PAIRS).round().astype(int))]
-        return Band(
-            known.frequency, min(known.count, MOST_CYCLES * PER_CYCLE + 1), tuple(map(tuple, pairs.tolist()))
-        )
+        count = min(known.count, MOST_CYCLES * PER_CYCLE + 1)
+        return Band(known.frequency, count, tuple(map(tuple, pairs.tolist())), known.cycles)
 
     @cached_property
     def scene(self) -> Scene:
@@ -105,7 +105,9 @@ class Twin:
                 device=self.device,
             )
         )
-        gains = _gains(simulated.envelopes[0], scene.averaging @ self.detector.pool.envelopes[0])
+        gains = _gains(
+            simulated.envelopes[0], scene.averaging @ self.detector.pool.waves.envelopes[0], self.band
+        )
         return dataclasses.replace(scene, turns=tuple((np.angle(gains) / (2 * np.pi)).tolist()))
 
     def cases(self, recipe: Recipe, seed: int, progress: Progress | None) -> Simulated:
@@ -188,33 +190,27 @@ class Twin:
                 * (random.random((len(some), 1)) < 0.25 * first_order)
             )
             waves.envelopes[:] *= np.exp(uneven)[..., None]
-            parts.append(
-                scene.packed(compare(waves, own, own.take(slice(1)), 1, np.array(self.band.paths)), False)
-            )
+            parts.append(scene.packed(residuals_of_pairs(self.band, waves, own), False))
         return Simulated(torch.cat(parts), data)
 
 
-def _gains(simulated: NDArray, measured: NDArray) -> NDArray:
-    late = late_window(simulated.shape[1])
+def _gains(simulated: NDArray, measured: NDArray, band: Band) -> NDArray:
+    late = band.window.astype(np.float32)
     return (simulated.conj() * measured[:, : len(late)]) @ late / (power_of(simulated) @ late)
 
 
 def _typical(target: Dataset, detector: Detector) -> Dataset:
     """With the first of the pool as its one baseline, less the paths that are faulty in it."""
-    band, first = detector.band, detector.pool.take(slice(1))
-    for records in (target.baselines, target.signals):
-        for start in range(0, 0 if records is None else len(records), _AT_ONCE):
-            some = Dataset(records[start : start + _AT_ONCE], None, target.paths, target.sampling_rate)  # type: ignore[index]
-            for found in np.flatnonzero(same(band.signals(some).marks(), first.marks()))[:1]:
-                record = some.signals[found].copy()
-                record[np.array(rows_of(band.paths, target))[first.faults[0] != 0]] = 0
-                return Dataset(
-                    record[None],
-                    record,
-                    target.paths,
-                    target.sampling_rate,
-                    target.frequency,
-                    transducers=target.transducers,
-                    baseline_temperatures=first.celsius,
-                )
-    raise AssertionError("the pool comes from the target")
+    first, wanted = detector.pool.waves.take(slice(1)), detector.pool.ids[0]
+    records = itertools.chain(() if target.baselines is None else target.baselines, target.signals)
+    record = next(record for record in records if id_of(record) == wanted).copy()
+    record[np.array(rows_of(detector.band.paths, target))[first.faults[0] != 0]] = 0
+    return Dataset(
+        record[None],
+        record,
+        target.paths,
+        target.sampling_rate,
+        target.frequency,
+        transducers=target.transducers,
+        baseline_temperatures=first.celsius,
+    )

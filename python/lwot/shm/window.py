@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ..data import Dataset
+from ..data import Dataset, Fault
+from ..data.quality import faults_of
 from ..errors import InputError
 
 
@@ -46,7 +47,7 @@ class Window:
         """For each record, a note on the first path where it or its baseline is flat, or an empty one."""
         rows = self.rows_in(data)
         flat_signals, flat_baselines = (
-            np.ptp(records[..., : self.samples], axis=2)[:, rows] == 0
+            faults_of(records[..., : self.samples])[:, rows] == Fault.DEAD
             for records in (data.signals, data.required_baselines())
         )
         flat, notes = flat_signals | flat_baselines, [""] * len(data)

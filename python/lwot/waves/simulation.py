@@ -195,6 +195,7 @@ def _as_dataset(panel: Panel, specimens: Specimens, signals: NDArray, baselines:
         1e6 * panel.signal.sampling_rate_mhz,
         1e3 * panel.signal.frequency_khz,
         transducers=np.divide(panel.transducers.positions_mm, 1e3),
+        cycles=panel.signal.cycles,
         healthy=np.arange(len(signals)) >= len(specimens.damage),
         **optional,
     )

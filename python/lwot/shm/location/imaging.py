@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from ...nn import Dense
 from ...nn.replay import columns, constant
-from ..detection.band import PER_CYCLE
+from ..detect.envelopes import PER_CYCLE
 from ..recipes import Recipe
 from .locator import FLOOR, Design, Locator, apart, known_mean, normalised, regression_loss
 from .scene import Fact

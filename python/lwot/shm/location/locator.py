@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from ...nn import ICNN, Dense
 from ...nn.replay import from_host
-from ..detection.band import GATE, PER_CYCLE
+from ..detect.envelopes import PER_CYCLE, USUAL_GATE
 from ..labels import LabelScale
 from ..network import Adaptable
 from ..recipes import Recipe
@@ -88,7 +88,7 @@ class Locator(Adaptable):
         added = (wanted**2 - facts[..., Fact.NOISE] ** 2).clamp(min=0).sqrt()
         waves = waves + added[..., None, None] * band_noise(waves, self.generator)
 
-        facts[..., Fact.START] = torch.where(leak < _CROSSTALK, GATE, facts[..., Fact.START])
+        facts[..., Fact.START] = torch.where(leak < _CROSSTALK, USUAL_GATE, facts[..., Fact.START])
         ends = facts[..., Fact.ENDS :].unflatten(-1, (2, 2))
         pick = (which * 2 * ends.shape[2]).long()[..., None].expand(-1, -1, 1, 2)
         touched = (ends == ends.flatten(2, 3).gather(2, pick)[:, :, None]).all(-1).any(-1)

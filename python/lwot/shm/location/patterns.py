@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from ...nn import Dense
 from ...nn.replay import columns
-from ..detection.band import GATE
+from ..detect.envelopes import USUAL_GATE
 from ..recipes import Recipe
 from .locator import FLOOR, Design, Locator, apart, known_mean, normalised, regression_loss
 from .scene import Fact
@@ -40,7 +40,7 @@ class Patterns(Locator):
             (2 * power.sqrt() - 1.6) * known,
             phases.flatten(3),
         )
-        gaps = torch.stack([1 - facts[..., Fact.USABLE], facts[..., Fact.START] / GATE], 3)
+        gaps = torch.stack([1 - facts[..., Fact.USABLE], facts[..., Fact.START] / USUAL_GATE], 3)
         inputs = torch.cat([torch.cat([*parts, gaps], 3).flatten(2), level[:, :, 0]], 2)
         hidden = functional.silu(self.second(functional.silu(self.first(inputs))))
         # The level says most of the severity, and would be lost among the other inputs.

@@ -9,9 +9,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..detection.band import GATE, MARGIN, PER_CYCLE, power_of
-from ..detection.comparison import Comparison
-from ..detection.detector import Detector
+from ..detect.detector import Detector
+from ..detect.envelopes import MARGIN, PER_CYCLE, Band, power_of
+from .residuals import Residuals
 
 MOST_CYCLES = 64
 _USUAL_SPEED = 5500.0  # m/s, where no first arrival can be timed
@@ -52,9 +52,9 @@ class Scene:
         scene = cls(band.paths, tuple(sorted({tuple(sorted(path)) for path in band.paths})), count, None)
         if transducers is None:
             return scene
-        healthy = scene.averaging @ detector.pool.envelopes[:32]
+        healthy = scene.averaging @ detector.pool.waves.envelopes[:32]
         spans = np.subtract(*transducers[np.transpose(scene.pairs)])
-        slowness, turns = _first_arrivals(healthy, spans, band.frequency)
+        slowness, turns = _first_arrivals(healthy, spans, band)
         return cls(band.paths, scene.pairs, count, tuple(map(tuple, transducers.tolist())), slowness, turns)
 
     @cached_property
@@ -63,7 +63,7 @@ class Scene:
         same = (np.array(self.pairs)[:, None] == np.sort(self.paths)).all(2)
         return (same / same.sum(1, keepdims=True)).astype(np.float32)
 
-    def packed(self, found: Comparison, is_target: bool = True) -> Tensor:
+    def packed(self, found: Residuals, is_target: bool = True) -> Tensor:
         """(records, pairs, 2 times + FACTS): each residual's real and imaginary parts in turn, then its
         facts."""
         weights = self.averaging * found.usable[:, None]
@@ -80,7 +80,7 @@ class Scene:
             is_target,
         )
         facts[..., Fact.NOISE] = np.sqrt(
-            (weights**2 * np.where(found.usable, found.path_noise, 0)[:, None]).sum(2)
+            (weights**2 * np.where(found.usable, found.noise, 0)[:, None]).sum(2)
         )
         facts[..., Fact.SLOWNESS : Fact.ENDS] = self.slowness
         if self.transducers:
@@ -98,11 +98,11 @@ def padded(x: Tensor, pairs: int, count: int) -> Tensor:
 
 
 def _first_arrivals(
-    healthy: NDArray, spans: NDArray, frequency: float
+    healthy: NDArray, spans: NDArray, band: Band
 ) -> tuple[tuple[float, ...], tuple[float, ...]]:
     """The slowness that fits their onsets, and their phases beyond what it explains."""
     envelopes, lengths = np.sqrt(power_of(healthy).mean(0)), np.linalg.norm(spans, axis=1).clip(1e-3)
-    gate = int(GATE * PER_CYCLE)
+    gate = int(band.gate * PER_CYCLE)
     leaks = envelopes[:, 1] > 0.05 * envelopes[:, gate:].max(1)
     envelopes[leaks, :gate] = 0
     levels = _ONSET * envelopes.max(1)
@@ -112,7 +112,7 @@ def _first_arrivals(
     timed = (lengths > 0.02) & (onsets > 0) & ~(leaks & (after <= gate + 1))
     cosines, slowness, skew = (
         (spans[:, 0] ** 2 - spans[:, 1] ** 2) / lengths**2,
-        frequency / _USUAL_SPEED,
+        band.frequency / _USUAL_SPEED,
         0.0,
     )
     if timed.any():

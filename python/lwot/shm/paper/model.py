@@ -2,14 +2,15 @@
 
 import dataclasses
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ...array_file import Arrays, Settings
 from ...data import Dataset
 from ...errors import InputError
+from ...nn.devices import Device
 from ...nn.storage import weights_of, with_weights
 from ..labels import LabelScale
 from ..methods import METHODS
@@ -81,15 +82,15 @@ class PaperModel(Model, nn.Module):
         labels = self.scale.from_unit(scaled)
         return Predictions(labels, self.scale.names, notes, labels)
 
-    def contents(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
-        return dataclasses.asdict(self.setup), weights_of(self)
+    def contents(self) -> tuple[Settings, Arrays]:
+        weights = {name: tensor.cpu().numpy() for name, tensor in weights_of(self).items()}
+        return dataclasses.asdict(self.setup), weights
 
     @classmethod
-    def rebuilt(
-        cls, settings: dict[str, Any], tensors: dict[str, Tensor], device: torch.device
-    ) -> "PaperModel":
+    def rebuilt(cls, settings: Settings, arrays: Arrays, device: Device) -> "PaperModel":
         parts = {"recipe": Recipe, "window": Window, "scale": LabelScale}
         setup = Setup(**settings | {name: kind(**settings[name]) for name, kind in parts.items()})
+        tensors = {name: torch.tensor(array) for name, array in arrays.items()}
         return with_weights(lambda: cls(setup, setup.network(), torch.empty(setup.recipe.steps)), tensors).to(
             device
         )

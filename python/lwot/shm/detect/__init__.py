@@ -1,0 +1,1 @@
+"""Judges records against a pool of healthy ones, with NumPy alone. docs/detector.md has the equations."""

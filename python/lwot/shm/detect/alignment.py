@@ -1,0 +1,64 @@
+"""Moves envelopes in time: by a trigger's delay on each path, and by a stretch that all paths share."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .envelopes import PER_CYCLE, power_of, unit
+
+MOST_STRETCH, MOST_DELAY = 0.03, 8.0
+
+# Lagrange's polynomial through six samples: the powers of a fraction, times this, are their weights.
+_NODES = np.arange(-2, 4)
+_LAGRANGE = np.linalg.inv(np.vander(_NODES, increasing=True)).astype(np.float32)
+
+
+def slope(envelopes: NDArray) -> NDArray:
+    """The derivative in time, to fourth order. The ends, which no window holds, get 0."""
+    result = np.zeros_like(envelopes)
+    near, far = envelopes[..., 3:-1] - envelopes[..., 1:-3], envelopes[..., 4:] - envelopes[..., :-4]
+    result[..., 2:-2] = (8 * near - far) * np.float32(PER_CYCLE / 12)
+    return result
+
+
+def warped(
+    envelopes: NDArray, window: NDArray, delays: NDArray, stretches: NDArray
+) -> tuple[NDArray, NDArray]:
+    """Each path, and its window, at the times t (1 + stretch) + delay."""
+    if not (delays.any() or stretches.any()):
+        return envelopes, window
+    count = envelopes.shape[2]
+    samples = np.arange(count, dtype=np.float32)
+    shifts = samples * stretches[:, None, None] + PER_CYCLE * delays[..., None]
+    places = samples + shifts
+    whole = np.floor(places)
+    weights = (np.vander((places - whole).ravel(), len(_NODES), increasing=True) @ _LAGRANGE).astype(
+        np.float32
+    )
+    starts = count * np.arange(delays.size).reshape(*delays.shape, 1)
+    around = (whole.astype(np.intp)[..., None] + _NODES).clip(0, count - 1) + starts[..., None]
+    moved = np.einsum("...n,...n", weights.reshape(around.shape), envelopes.take(around))
+    nearest = np.rint(places).astype(np.intp).clip(0, count - 1) + starts
+    return moved * np.exp(np.complex64(2j * np.pi / PER_CYCLE) * shifts), window.take(nearest)
+
+
+def searched(
+    envelopes: NDArray, window: NDArray, baselines: NDArray, usable: NDArray, may_stretch: bool
+) -> tuple[NDArray, NDArray]:
+    """The delays and the stretch, on a grid, at which the records are most coherent with their baselines."""
+    count, reach = envelopes.shape[2], int(MOST_DELAY * PER_CYCLE)
+    lags = np.r_[: reach + 1, -reach:0]
+    spectra = np.fft.fft(unit(baselines), count + reach).conj()
+    best = np.zeros(len(envelopes))
+    delays, stretches = np.zeros(usable.shape, np.float32), np.zeros(len(envelopes), np.float32)
+    steps = int(MOST_STRETCH * count * 1.5) if may_stretch else 0  # a third of a cycle apart, at the end
+    for step in sorted(range(-steps, steps + 1), key=abs):
+        stretch = MOST_STRETCH * step / max(steps, 1)
+        moved, inside = warped(envelopes, window, np.zeros_like(delays), np.full_like(stretches, stretch))
+        coherence = power_of(
+            np.fft.ifft(np.fft.fft(unit(moved * inside), count + reach) * spectra)[..., lags]
+        )
+        total = (coherence.max(2) * usable).sum(1)
+        better = total > best
+        best[better], stretches[better] = total[better], stretch
+        delays[better] = lags[coherence.argmax(2)][better] / PER_CYCLE * (1 + stretch)
+    return delays, stretches

@@ -1,0 +1,123 @@
+"""Judges each record on its own, against the pool."""
+
+import dataclasses
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...data import Fault
+from .envelopes import TINY, Band, Waves, joined, mean_over, power_of
+from .pool import Pool
+from .repeatability import Repeatability
+from .residuals import Match, match_own, match_pool, replaced, taken
+from .selection import Candidates
+from .settings import Limits
+from .temperature import gaps_to
+from .transducers import Layout
+from .verdicts import Reason, State, Verdicts, decide
+
+_FADED = 0.15  # of the strongest path's gain
+_ONLY_NOISE = 0.3  # of a path's power
+
+
+@dataclass(frozen=True)
+class Detector:
+    band: Band
+    pool: Pool  # the most typical baseline is its first
+    repeats: Repeatability
+    limits: Limits
+    # For a batch of coupons, each with a baseline of its own: the greatest mismatch of a new one's with the pool.
+    coupons: float | None = None
+    warmed: Waves | None = None  # the first baseline, as a twin moves it in temperature
+    twin_error: float = 0.0  # the share of such a move that may be left over
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout(self.band.paths)
+
+    @cached_property
+    def measured(self) -> Candidates:
+        return Candidates(self.pool.waves)
+
+    @cached_property
+    def candidates(self) -> Candidates:
+        """With the twin's baselines, whose error counts as their noise."""
+        if not self.warmed:
+            return self.measured
+        moves = mean_over(power_of(self.warmed.envelopes - self.pool.waves.envelopes[0]), self.warmed.window)
+        noise = self.warmed.noise + np.float32(self.twin_error) * moves
+        return Candidates(joined(self.pool.waves, self.warmed._replace(noise=noise)))
+
+    def judge(self, waves: Waves, own: Waves | None = None) -> Verdicts:
+        """The records' `own` baselines can make a state worse, but never milder, unless each is a coupon's."""
+        if own and self.coupons is not None:
+            verdicts = self.against_own(waves, own)
+            strangers = np.flatnonzero(np.resize(self.mismatch(own) > self.coupons, waves.records))
+            if not len(strangers):
+                return verdicts
+            return _worse(verdicts, strangers, self.against_pool(waves.take(strangers)))
+        verdicts = self.against_pool(waves)
+        rows = np.flatnonzero(verdicts.reasons == Reason.TEMPERATURE)
+        if own is None or not len(rows):
+            return verdicts
+        return _worse(verdicts, rows, self.against_own(waves.take(rows), own.take(rows % own.records)))
+
+    def against_pool(self, waves: Waves, allowed: NDArray | None = None) -> Verdicts:
+        """`allowed` (records, baselines) says which of the measured baselines each record may use."""
+        pool = self.candidates if allowed is None else self.measured
+        match = match_pool(waves, pool, allowed)
+        if (faults := lost_paths(match, self.limits)).any():
+            match = match_pool(waves._replace(faults=np.where(faults, faults, waves.faults)), pool, allowed)
+        known = pool.waves.celsius[None] if allowed is None else np.where(allowed, pool.waves.celsius, np.nan)
+        return self._decided(match, gaps_to(waves.celsius, known))
+
+    def against_own(self, waves: Waves, own: Waves) -> Verdicts:
+        match = match_own(waves, own)
+        if (faults := lost_paths(match, self.limits)).any():
+            match = match_own(waves._replace(faults=np.where(faults, faults, waves.faults)), own)
+        return self._decided(match, gaps_to(waves.celsius, own.celsius[:, None]))
+
+    def is_other_structure(self, own: Waves) -> bool:
+        """Whether all of a data set's own baselines are far from the pool, for no reason that is allowed for."""
+        limit = max(self.limits.other_structure, (self.coupons or 0) / 2)
+        if self.mismatch(own).min() <= limit:
+            return False
+        verdicts = self.against_pool(own)
+        share = verdicts.match.share
+        is_far = mean_over(share / (1 + share), verdicts.match.usable) > limit
+        is_excused = verdicts.are(State.UNUSABLE) | (verdicts.reasons == Reason.TEMPERATURE)
+        return bool((is_far & ~is_excused).all())
+
+    def changed(self, **fields: object) -> "Detector":
+        return dataclasses.replace(self, **fields)  # type: ignore[arg-type]
+
+    @cached_property
+    def _sound_paths(self) -> int:
+        return int(self.measured.sound.any(0).sum())
+
+    def mismatch(self, waves: Waves) -> NDArray:
+        """Of each record with its nearest baseline."""
+        return self.candidates.mismatch(waves.envelopes, waves.window, waves.faults == 0).min(1)
+
+    def _decided(self, match: Match, gaps: NDArray) -> Verdicts:
+        return decide(match, gaps, self._sound_paths, self.layout, self.repeats, self.limits)
+
+
+def lost_paths(match: Match, limits: Limits) -> NDArray[np.int8]:
+    """The faults that samples alone do not show: a path that has no wave, or far more noise than its baseline."""
+    power = 1 + match.share
+    noise = match.noise / power
+    is_noisy = noise > np.maximum(limits.noise_rise * match.baseline_noise, limits.rough_drift)
+    levels = power_of(match.gains) * power * match.usable
+    has_faded = (levels < _FADED**2 * levels.max(1, keepdims=True)) & (match.share > 1)
+    is_dead = has_faded | (noise > _ONLY_NOISE) | (levels < TINY)
+    return (np.where(is_dead, Fault.DEAD, Fault.NOISY * is_noisy) * match.usable).astype(np.int8)
+
+
+def _worse(verdicts: Verdicts, rows: NDArray, others: Verdicts) -> Verdicts:
+    """`others` are second opinions on those rows. Only one that finds a change, or damage, counts."""
+    is_damaged, is_healthy = verdicts.are(State.DAMAGED)[rows], verdicts.are(State.HEALTHY)[rows]
+    counts = (others.are(State.DAMAGED) & ~is_damaged) | (others.are(State.CHANGED) & is_healthy)
+    return replaced(verdicts, rows[counts], taken(others, counts))

@@ -1,0 +1,68 @@
+"""Which of the first baselines are of one state, which are odd, and whether they are of one structure."""
+
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .detector import Detector
+from .envelopes import TINY, mean_over, power_of
+from .verdicts import Reason, State, Verdicts
+
+_LEAST_COUPONS = 3
+_COUPONS_MARGIN = 3.0  # over the greatest mismatch of a coupon with its nearest
+
+
+class Groups:
+    """Baselines that drift could link are one group, so that the repeats of a damaged state do not excuse it."""
+
+    def __init__(self, detector: Detector) -> None:
+        self._detector, waves = detector, detector.pool.waves
+        powers = mean_over(power_of(waves.envelopes), waves.window)
+        noise = mean_over(waves.noise / (powers + TINY), waves.faults == 0)
+        reach = detector.limits.rough_drift / 2 + 2 * np.minimum.outer(noise, noise)
+        self.numbers = _components(detector.measured.between < reach)
+        self._sizes = np.bincount(self.numbers)
+        self._are_apart = self.numbers[:, None] != self.numbers
+
+    def odd(self) -> NDArray[np.bool_]:
+        """The baselines of any minority that the others call damaged or unusable. Some group always stays."""
+        if len(self._sizes) == 1:
+            return np.zeros(len(self.numbers), bool)
+        is_unlike = self._verdicts.are(State.DAMAGED) | self._verdicts.are(State.UNUSABLE)
+        is_minority = (2 * self._sizes < len(self.numbers)) | (self._sizes == 1)
+        is_odd = is_minority & (2 * np.bincount(self.numbers, is_unlike) > self._sizes)
+        if is_odd.all():
+            is_odd[self._sizes.argmax()] = False
+        return is_odd[self.numbers]
+
+    def coupons(self, paired: NDArray) -> float | None:
+        """For a batch of coupons, how far a new one may be from them; otherwise None.
+
+        They are a batch if most of the `paired` baselines, those that records name as their own, differ from
+        the other groups by more than their stated temperatures explain.
+        """
+        if len(np.unique(self.numbers[paired])) < _LEAST_COUPONS:
+            return None
+        celsius = self._detector.pool.waves.celsius
+        has_range = len(np.unique(celsius[np.isfinite(celsius)])) > 1
+        is_explained = self._verdicts.are(State.HEALTHY) | (
+            has_range & (self._verdicts.reasons == Reason.TEMPERATURE)
+        )
+        if is_explained[paired].mean() >= 0.5:
+            return None
+        nearest = np.where(self._are_apart, self._detector.measured.between, np.inf).min(1)
+        return _COUPONS_MARGIN * float(nearest.max())
+
+    @cached_property
+    def _verdicts(self) -> Verdicts:
+        return self._detector.against_pool(self._detector.pool.waves, self._are_apart)
+
+
+def _components(links: NDArray) -> NDArray[np.intp]:
+    """Of a symmetric graph, numbered by their first members. SciPy would take longer to import than to load
+    a model."""
+    groups = np.arange(len(links))
+    while ((lowest := np.minimum(groups, np.where(links, groups, len(links)).min(1))) < groups).any():
+        groups = lowest[lowest]
+    return np.unique(groups, return_inverse=True)[1]

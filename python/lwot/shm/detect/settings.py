@@ -1,0 +1,56 @@
+"""Every limit that decides a state, with the measurement behind it. A model keeps its own copy.
+
+A share is a residual's power over its baseline's, on one path. docs/detector.md credits the measured plates.
+"""
+
+from dataclasses import dataclass
+
+FALSE_ALARMS = 0.001
+
+
+@dataclass(frozen=True)
+class Limits:
+    false_alarms: float = FALSE_ALARMS  # the share of healthy records that may be called anything else
+
+    # No path is expected to repeat better. A measured aluminium plate leaves 2e-5 within one sweep.
+    least_share: float = 3e-5
+    # The most that drift may leave. That plate left 2.3e-3 after half an hour, and 1e-2 the next day.
+    drift: float = 1.5e-2
+    # The same, after a short filter and a slow gain, where a second path has changed too. The plate's half
+    # hour left 2.2e-3.
+    rough_drift: float = 3e-3
+    # Thresholds that are added to both, so that noise 6 dB above the usual is not damage.
+    noise_margin: float = 2.0
+    # The least change in the logarithm of a path's gain that counts: three times the spread that 5% of drift
+    # in each disc gives.
+    gain: float = 0.2
+
+    # How far, for each kelvin, a wave's speed may stray from a common stretch. The measured aluminium plate
+    # needs 1.9e-4, the measured composite 1.2e-4, and simulated laminates 0.9e-4.
+    speed_per_kelvin: float = 3e-4
+    # By how many kelvin a stated temperature may be off. This is a choice, for a thermometer beside the panel.
+    thermometer: float = 2.0
+    # Where temperature changed, what a stretch left over what it took away. On six simulated panels it was
+    # at most 0.9 on the best path, and 5.1 on the worst. On the aluminium plate's one path it was 2.0.
+    stretch_leaves_best: float = 1.0
+    stretch_leaves_worst: float = 8.0
+    stretch_leaves_alone: float = 3.0
+    # A share, before the stretch, beyond which no temperature is inferred. That plate reached 0.26 in 15 K.
+    unlike: float = 0.35
+
+    # Another burst changes every path by at least `burst_share`, and a short filter leaves under
+    # `burst_leaves` of it. Simulated bursts 12% to 50% off, or of 0.75 to 2.5 times the length, changed 0.02
+    # or more and left 0.18 at most; simulated damage left 0.4 or more.
+    burst_share: float = 0.015
+    burst_leaves: float = 0.25
+    # The shift of the spectrum's centre, over the burst's frequency, that one pair of transducers must show
+    # as well; and that which is enough alone. A burst 12% off gave 0.06, and simulated damage 0.07 at most.
+    burst_shift: float = 0.04
+    burst_shift_alone: float = 0.2
+
+    # Choices, which no measurement sets.
+    noise_rise: float = 10.0  # a path this much noisier than usual is left out, if that could hide damage
+    least_paths: float = 1 / 3  # of the model's, for a record to be healthy: one dead disc of three leaves it
+    confined: float = 0.1  # a change is one disc's if no other path shows this much of it
+    # Baselines with this mismatch are of another structure: it is a Structural Index of about 0.1.
+    other_structure: float = 0.25

@@ -1,0 +1,123 @@
+"""From a record's residuals to its state, and the reason for it."""
+
+from enum import Enum, IntEnum
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .drift import is_other_burst, reciprocal_share, rough_residual
+from .envelopes import mean_over, power_of
+from .repeatability import Repeatability
+from .residuals import Match
+from .settings import Limits
+from .temperature import thermal_allowance
+from .transducers import Layout
+
+
+class State(str, Enum):
+    """From the least need of attention to the most."""
+
+    HEALTHY = "healthy"
+    UNUSABLE = "unusable"
+    CHANGED = "changed"
+    DAMAGED = "damaged"
+
+    def __str__(self) -> str:
+        return self.value
+
+    @property
+    def rank(self) -> int:
+        return list(State).index(self)
+
+    @property
+    def damaged(self) -> bool | None:
+        return {State.HEALTHY: False, State.DAMAGED: True}.get(self)
+
+
+class Reason(IntEnum):
+    REPEATS = 0
+    SLIGHT = 1  # drift could explain it
+    TEMPERATURE = 2
+    TRANSDUCER = 3
+    GAIN = 4  # some path is weaker or stronger, and no more
+    SCATTERER = 5
+    LARGE = 6
+    UNLIKE = 7
+    OTHER_BURST = 8
+    FEW_PATHS = 9
+
+    @property
+    def state(self) -> State:
+        if self is Reason.REPEATS:
+            return State.HEALTHY
+        if self in (Reason.SCATTERER, Reason.LARGE, Reason.UNLIKE):
+            return State.DAMAGED
+        return State.UNUSABLE if self in (Reason.OTHER_BURST, Reason.FEW_PATHS) else State.CHANGED
+
+
+class Verdicts(NamedTuple):
+    reasons: NDArray[np.intp]  # (records,): each a Reason
+    match: Match
+    thresholds: NDArray  # (records, paths): the share above which a path has changed
+    log_gains: NDArray  # (records, paths)
+    regained: NDArray[np.bool_]  # (records, paths): whose gain has changed
+    weak: NDArray[np.bool_]  # (records, discs)
+    confined: NDArray[np.bool_]  # (records, discs): only this one's paths have changed
+
+    @property
+    def states(self) -> list[State]:
+        return [Reason(reason).state for reason in self.reasons.tolist()]
+
+    def are(self, state: State) -> NDArray[np.bool_]:
+        return np.array([reason.state is state for reason in Reason])[self.reasons]
+
+    def worst(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """The share and the threshold of the path that is furthest above its own. NaN with no usable path."""
+        share, rows = self.match.share, np.arange(len(self.reasons))
+        paths = np.where(self.match.usable, share / self.thresholds, -1).argmax(1)
+        unknown = np.where(self.match.usable.any(1), 0, np.nan)
+        return share[rows, paths] + unknown, self.thresholds[rows, paths] + unknown
+
+
+def decide(
+    match: Match, gaps: NDArray, sound_paths: int, layout: Layout, repeats: Repeatability, limits: Limits
+) -> Verdicts:
+    """`gaps` are in temperature, to the baselines. `sound_paths` is how many of the model's can be used."""
+    usable = match.usable
+    thresholds = repeats.thresholds(match, limits)
+    changed = usable & (match.share > thresholds)
+    log_gains = layout.log_gains(match)
+    regained = np.abs(log_gains) > repeats.gain
+    is_sparse = usable.sum(1) < limits.least_paths * sound_paths - 1e-9
+    if not (changed.any() or regained.any()):
+        no_discs = np.zeros((len(usable), len(layout.discs)), bool)
+        reasons = np.where(is_sparse, Reason.FEW_PATHS, Reason.REPEATS)
+        return Verdicts(reasons, match, thresholds, log_gains, regained, no_discs, no_discs)
+
+    one_pair = layout.pairs(usable) < 2
+    thermal = thermal_allowance(match, gaps, one_pair, limits)
+    is_thermal = changed.any(1) & (match.share <= thresholds + thermal).all(1)
+    weak, confined = layout.suspects(match, log_gains, thresholds, repeats.gain, limits.confined)
+    confined &= weak | ~is_thermal[:, None]
+    unexcused = changed & ~(confined @ layout.touches)
+    margin = limits.noise_margin * thresholds + thermal
+    rough = rough_residual(match)
+    is_large = (unexcused & (match.share > limits.drift + margin)).any(1)
+    has_echo = unexcused & (reciprocal_share(rough, match, layout.reverse) > limits.rough_drift + margin)
+
+    # The first that holds is the reason.
+    tests = {
+        Reason.OTHER_BURST: is_other_burst(match, mean_over(power_of(rough), match.window), one_pair, limits),
+        Reason.UNLIKE: is_large & ((match.share > limits.unlike) | ~usable).all(1),
+        Reason.LARGE: is_large,
+        Reason.SCATTERER: has_echo.any(1) & (changed.sum(1) > 1),
+        Reason.FEW_PATHS: is_sparse,
+        Reason.TRANSDUCER: confined.any(1),
+        Reason.TEMPERATURE: is_thermal | (changed & (thermal > limits.rough_drift)).any(1),
+        Reason.SLIGHT: changed.any(1),
+        Reason.GAIN: regained.any(1),
+        Reason.REPEATS: np.ones(len(usable), bool),
+    }
+    reasons = np.array(list(tests))[np.argmax(list(tests.values()), 0)]
+    return Verdicts(reasons, match, thresholds, log_gains, regained, weak, confined)

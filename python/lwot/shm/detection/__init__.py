@@ -1,1 +1,0 @@
-"""From records to what is left of them once a healthy record is taken away, and whether that is damage."""
