@@ -150,6 +150,19 @@ def small_panel(**changes):
     return lwot.waves.make_panel(panel_tables(**changes))
 
 
+def alone(data, **fields):
+    """As later records come: with no baseline."""
+    return data.changed(baselines=None, baseline_temperatures=None, **fields)
+
+
+def at(panel, celsius, cases=0, healthy=0, seed=3):
+    return alone(
+        lwot.waves.simulate(
+            panel.varied({"temperature": lwot.waves.panel.Temperature(celsius=celsius)}), cases, healthy=healthy, seed=seed
+        )
+    )
+
+
 def aluminium(thickness, longitudinal, shear, **changes):
     sheet = {
         "thickness_mm": thickness,

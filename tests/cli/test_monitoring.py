@@ -62,7 +62,7 @@ def test_a_year_from_oscilloscope_files_with_commands_alone(run):
         run(f"import m{month}.csv -o m{month}.h5")
         if month == 2:
             assert "6 baseline" in run("baseline model m2.h5")
-    assert "look damaged" in run("baseline model m9.h5", fails=True)
+    assert "record month 9 is damaged" in run("baseline model m9.h5", fails=True)
 
     said = run(f"predict model {' '.join(sorted(f'm{month}.h5' for month in range(1, 13)))} -o year.csv")
     rows, page = table("year.csv"), Path("year.html").read_text()
@@ -75,6 +75,7 @@ def test_a_year_from_oscilloscope_files_with_commands_alone(run):
         "threshold",
         "note",
         *(f"{n}{e}" for n in ("x", "y", "severity") for e in ("", "_low", "_high")),
+        "state",
     ]
     assert (rows[5]["x"], rows[5]["x_low"], rows[10]["record"], rows[0]["time"]) == (
         "",

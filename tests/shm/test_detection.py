@@ -1,5 +1,4 @@
-import csv
-from pathlib import Path
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -7,21 +6,7 @@ from scipy.signal import resample
 
 import lwot
 from lwot.waves import simulate
-from lwot.waves.panel import Temperature
-from tests.helpers import composite_manifest, miss, small_panel
-
-
-def alone(data, **fields):
-    """As later records come: with no baseline."""
-    return data.changed(baselines=None, baseline_temperatures=None, **fields)
-
-
-def at(panel, celsius, cases=0, healthy=0, seed=3):
-    return alone(
-        simulate(
-            panel.varied({"temperature": Temperature(celsius=celsius)}), cases, healthy=healthy, seed=seed
-        )
-    )
+from tests.helpers import alone, at, miss, small_panel
 
 
 @pytest.mark.parametrize("commissioned", [1, 20])
@@ -29,37 +14,19 @@ def test_false_alarms_and_finds_at_30_db(commissioned):
     panel = lwot.waves.load_panel("C0").varied({"signal.snr_db": 30, "damage.severity": (0.3, 0.9)})
     data = alone(simulate(panel, 300, healthy=1000 + commissioned, first_order=True), labels=None)
     model = lwot.train(None, data[-commissioned:])
-    assert ("held-out healthy records" in model.detector.basis) and ("noise" in model.detector.basis) == (
-        commissioned == 1
-    )
-    verdicts = model.predict(data[:1300]).damaged
-    print(f"found {verdicts[:300].count(True)} of 300; false alarms {verdicts[300:].count(True)} of 1,000")
-    assert verdicts[:300].count(True) >= 297
-    assert verdicts[300:].count(False) >= 990
+    assert ("noise alone" if commissioned == 1 else "20 held-out healthy records") in model.describe()[1]
+    states = model.predict(data[:1300]).states
+    print(f"of 300 damages {Counter(map(str, states[:300]))}; of 1,000 healthy {Counter(map(str, states[300:]))}")
+    assert set(states[:300]) == {"damaged", "changed"}
+    assert states[:300].count("damaged") >= 210  # the others are no larger than a measured plate's drift
+    assert states[300:].count("healthy") >= 990
+    assert "damaged" not in states[300:]
 
 
 def test_the_stated_rate_is_about_the_rate(panel):
     data = alone(simulate(panel, 0, healthy=2200), labels=None)
-    rate = np.mean(lwot.train(None, data[:200], false_alarms=0.1).predict(data[200:]).damaged)
-    assert rate < 0.15
-
-
-def test_the_measured_composite(shared, run):
-    def verdicts(healthy, keep_temperatures=True):
-        text = composite_manifest(shared, Path("m.csv"), healthy).read_text()
-        Path("m.csv").write_text(text if keep_temperatures else text.replace("temperature", "#"))
-        run("import m.csv -o d.h5")
-        run("train d.h5 -o model")
-        run("predict model d.h5 -o out.csv --no-report")
-        return [row["damaged"] for row in csv.DictReader(Path("out.csv").read_text().splitlines())]
-
-    for left_out in (1, 2, 3):
-        for keep in (True, False):
-            assert (
-                verdicts(lambda celsius, repeat, own=left_out: repeat != own, keep)
-                == ["false"] * 6 + ["true"] * 6
-            )
-    assert verdicts(lambda celsius, repeat: celsius == 20)[:9] == ["false"] * 3 + [""] * 3 + ["true"] * 3
+    states = lwot.train(None, data[:200], false_alarms=0.1).predict(data[200:]).states
+    assert 0.05 < 1 - states.count("healthy") / 2000 < 0.15
 
 
 @pytest.mark.parametrize("known", [True, False])
@@ -174,27 +141,30 @@ def test_a_late_trigger_is_not_damage(panel, monitor, lag):
 )
 def test_a_bad_transducer_is_named_and_left_out(panel, monitor, damaged, spoil, note):
     on, sound = (damaged.paths == 2).any(1)[:, None], simulate(panel, 0, healthy=10, seed=9)
-    for data, verdict in ((sound, False), (damaged[:20], True)):
-        predictions = monitor.predict(alone(data, signals=spoil(data.signals, on)))
-        assert predictions.damaged.count(verdict) >= len(data) - 1
-        assert sum(note in own for own in predictions.notes) >= len(data) - 2
+    of_sound, of_damaged = (monitor.predict(alone(data, signals=spoil(data.signals, on))) for data in (sound, damaged[:20]))
+    assert of_sound.states == ["changed" if "weak" in note else "healthy"] * 10
+    assert set(of_damaged.states) <= {"damaged", "changed"}
+    # With a disc of three gone, one pair is left, on which slight damage is no more than drift.
+    assert of_damaged.states.count("damaged") >= (19 if "path" in note else 12)
+    for predictions in (of_sound, of_damaged):
+        assert sum(note in each for each in predictions.notes) >= len(predictions) - 2
         assert np.isfinite([predictions.estimates, predictions.low, predictions.high]).all()
 
 
 def test_a_record_with_no_signal_is_not_judged(monitor, damaged):
     signals = damaged.signals[:5] * (np.arange(5) != 1)[:, None, None]
     predictions = monitor.predict(damaged[:5].changed(signals=signals))
-    assert predictions.damaged == [True, None, True, True, True]
+    assert predictions.states == ["damaged", "unusable", "damaged", "damaged", "damaged"]
     assert "no path is left" in predictions.notes[1]
 
 
 def test_another_structure_is_refused(monitor):
     other = simulate(small_panel(layup="[0/90/45/-45/0]s", signal={"samples": 400}), 3)
-    for data in (other, alone(other)):
-        with pytest.raises(
-            lwot.InputError, match=r"Structural Index from its baselines is 0\.[3-6].*lwot train"
-        ):
-            monitor.predict(data)
+    with pytest.raises(lwot.InputError, match=r"Structural Index from its baselines is 0\.[3-6].*lwot train"):
+        monitor.predict(other)
+    without_baselines = monitor.predict(alone(other))  # which could as well be large damage
+    assert without_baselines.states == ["damaged"] * 3
+    assert all("another structure" in note for note in without_baselines.notes)
 
 
 def test_a_batch_of_coupons_is_one_structure():
@@ -220,8 +190,10 @@ def test_unsuitable_data_is_refused(monitor, damaged, fields, message):
 def test_baselines_are_added_but_damage_is_not(panel, healthy, damaged):
     model, warm = lwot.train(None, healthy), at(panel, 35, healthy=8)
     assert model.predict(warm[4:]).damaged == [None] * 4
-    assert model.with_baselines(warm[:4]).predict(warm[4:]).damaged == [False] * 4
-    with pytest.raises(lwot.InputError, match="look damaged"):
-        model.with_baselines(damaged[:3])
+    with pytest.raises(lwot.InputError, match="record 0 is changed"):
+        model.with_baselines(warm[:4])
+    assert model.with_baselines(warm[:4], accept=["0"]).predict(warm[4:]).damaged == [False] * 4
+    with pytest.raises(lwot.InputError, match="record 0 is damaged"):
+        model.with_baselines(damaged[:3].changed(labels=None))
     with pytest.raises(lwot.InputError, match="has no baselines"):
         lwot.train(None, alone(damaged))

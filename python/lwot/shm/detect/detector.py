@@ -1,6 +1,7 @@
 """Judges each record on its own, against the pool."""
 
 import dataclasses
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,7 +15,7 @@ from .repeatability import Repeatability
 from .residuals import Match, match_own, match_pool, replaced, taken
 from .selection import Candidates
 from .settings import Limits
-from .temperature import gaps_to
+from .temperature import Gaps, plausible
 from .transducers import Layout
 from .verdicts import Reason, State, Verdicts, decide
 
@@ -43,12 +44,8 @@ class Detector:
 
     @cached_property
     def candidates(self) -> Candidates:
-        """With the twin's baselines, whose error counts as their noise."""
-        if not self.warmed:
-            return self.measured
-        moves = mean_over(power_of(self.warmed.envelopes - self.pool.waves.envelopes[0]), self.warmed.window)
-        noise = self.warmed.noise + np.float32(self.twin_error) * moves
-        return Candidates(joined(self.pool.waves, self.warmed._replace(noise=noise)))
+        """The measured baselines, and then the twin's."""
+        return Candidates(joined(self.pool.waves, self.warmed)) if self.warmed else self.measured
 
     def judge(self, waves: Waves, own: Waves | None = None) -> Verdicts:
         """The records' `own` baselines can make a state worse, but never milder, unless each is a coupon's."""
@@ -64,20 +61,32 @@ class Detector:
             return verdicts
         return _worse(verdicts, rows, self.against_own(waves.take(rows), own.take(rows % own.records)))
 
-    def against_pool(self, waves: Waves, allowed: NDArray | None = None) -> Verdicts:
-        """`allowed` (records, baselines) says which of the measured baselines each record may use."""
-        pool = self.candidates if allowed is None else self.measured
-        match = match_pool(waves, pool, allowed)
-        if (faults := lost_paths(match, self.limits)).any():
-            match = match_pool(waves._replace(faults=np.where(faults, faults, waves.faults)), pool, allowed)
-        known = pool.waves.celsius[None] if allowed is None else np.where(allowed, pool.waves.celsius, np.nan)
-        return self._decided(match, gaps_to(waves.celsius, known))
+    def against_pool(self, waves: Waves) -> Verdicts:
+        match = self._matched(waves, lambda sound: match_pool(sound, self.candidates, self.allowed(waves)))
+        gaps = Gaps.of(waves.celsius, self.candidates.waves.celsius[None], self.limits)
+        # A record of unknown temperature is as warm as the baseline that it is like.
+        gaps.doubt[np.isinf(gaps.doubt) & self._inside[match.chosen]] = 0
+        if self.warmed:
+            gaps = gaps._replace(twin_error=self._twin_errors[match.chosen])
+            match = match._replace(interpolation=match.interpolation + gaps.twin_error / 2)
+        return self._decided(match, gaps)
+
+    def held_out(self, parts: NDArray) -> Verdicts:
+        """Each measured baseline, against those of the other parts."""
+        waves, allowed = self.pool.waves, parts[:, None] != parts
+        match = self._matched(waves, lambda sound: match_pool(sound, self.measured, allowed))
+        return self._decided(match, Gaps.of(waves.celsius, np.where(allowed, waves.celsius, np.nan), self.limits))
+
+    def allowed(self, waves: Waves) -> NDArray[np.bool_] | None:
+        """(records, candidates): which each may use, if not all."""
+        if not self.warmed:
+            return None
+        of_twin = plausible(waves.celsius, self.pool.waves.celsius, self.warmed.celsius, self.limits)
+        return np.c_[np.ones((waves.records, len(self.pool)), bool), of_twin]
 
     def against_own(self, waves: Waves, own: Waves) -> Verdicts:
-        match = match_own(waves, own)
-        if (faults := lost_paths(match, self.limits)).any():
-            match = match_own(waves._replace(faults=np.where(faults, faults, waves.faults)), own)
-        return self._decided(match, gaps_to(waves.celsius, own.celsius[:, None]))
+        match = self._matched(waves, lambda sound: match_own(sound, own))
+        return self._decided(match, Gaps.of(waves.celsius, own.celsius[:, None], self.limits))
 
     def is_other_structure(self, own: Waves) -> bool:
         """Whether all of a data set's own baselines are far from the pool, for no reason that is allowed for."""
@@ -94,6 +103,16 @@ class Detector:
         return dataclasses.replace(self, **fields)  # type: ignore[arg-type]
 
     @cached_property
+    def _inside(self) -> NDArray[np.bool_]:
+        """Which candidates have others that are warmer, and others that are colder."""
+        celsius = self.candidates.waves.celsius
+        inside = Gaps.of(celsius, celsius[None], self.limits).doubt == 0
+        if self.warmed and np.isnan(self.warmed.celsius).all():  # they are in order all the same
+            inside[:] = True
+            inside[[len(self.pool), -1]] = False
+        return inside
+
+    @cached_property
     def _sound_paths(self) -> int:
         return int(self.measured.sound.any(0).sum())
 
@@ -101,7 +120,22 @@ class Detector:
         """Of each record with its nearest baseline."""
         return self.candidates.mismatch(waves.envelopes, waves.window, waves.faults == 0).min(1)
 
-    def _decided(self, match: Match, gaps: NDArray) -> Verdicts:
+    @cached_property
+    def _twin_errors(self) -> NDArray:
+        """(candidates, paths)."""
+        waves = self.candidates.waves
+        moves = mean_over(power_of(waves.envelopes - waves.envelopes[0]), waves.window)
+        moves[: len(self.pool)] = 0
+        return self.twin_error * moves / (mean_over(power_of(waves.envelopes), waves.window) + TINY)
+
+    def _matched(self, waves: Waves, matching: Callable[[Waves], Match]) -> Match:
+        """Once more if a path proves to be lost, as it would spoil what the paths share."""
+        match = matching(waves)
+        if (faults := lost_paths(match, self.limits)).any():
+            return matching(waves._replace(faults=np.where(faults, faults, waves.faults)))
+        return match
+
+    def _decided(self, match: Match, gaps: Gaps) -> Verdicts:
         return decide(match, gaps, self._sound_paths, self.layout, self.repeats, self.limits)
 
 
@@ -109,7 +143,7 @@ def lost_paths(match: Match, limits: Limits) -> NDArray[np.int8]:
     """The faults that samples alone do not show: a path that has no wave, or far more noise than its baseline."""
     power = 1 + match.share
     noise = match.noise / power
-    is_noisy = noise > np.maximum(limits.noise_rise * match.baseline_noise, limits.rough_drift)
+    is_noisy = noise > np.maximum(limits.noise_rise * match.baseline_noise, limits.short_drift)
     levels = power_of(match.gains) * power * match.usable
     has_faded = (levels < _FADED**2 * levels.max(1, keepdims=True)) & (match.share > 1)
     is_dead = has_faded | (noise > _ONLY_NOISE) | (levels < TINY)

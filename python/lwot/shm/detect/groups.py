@@ -20,10 +20,9 @@ class Groups:
         self._detector, waves = detector, detector.pool.waves
         powers = mean_over(power_of(waves.envelopes), waves.window)
         noise = mean_over(waves.noise / (powers + TINY), waves.faults == 0)
-        reach = detector.limits.rough_drift / 2 + 2 * np.minimum.outer(noise, noise)
+        reach = detector.limits.short_drift / 2 + 2 * np.minimum.outer(noise, noise)
         self.numbers = _components(detector.measured.between < reach)
         self._sizes = np.bincount(self.numbers)
-        self._are_apart = self.numbers[:, None] != self.numbers
 
     def odd(self) -> NDArray[np.bool_]:
         """The baselines of any minority that the others call damaged or unusable. Some group always stays."""
@@ -51,12 +50,12 @@ class Groups:
         )
         if is_explained[paired].mean() >= 0.5:
             return None
-        nearest = np.where(self._are_apart, self._detector.measured.between, np.inf).min(1)
+        nearest = np.where(self.numbers[:, None] != self.numbers, self._detector.measured.between, np.inf).min(1)
         return _COUPONS_MARGIN * float(nearest.max())
 
     @cached_property
     def _verdicts(self) -> Verdicts:
-        return self._detector.against_pool(self._detector.pool.waves, self._are_apart)
+        return self._detector.held_out(self.numbers)
 
 
 def _components(links: NDArray) -> NDArray[np.intp]:

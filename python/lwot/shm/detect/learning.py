@@ -16,7 +16,6 @@ from .pool import MOST_BASELINES, Action, Change, Origin, Pool, id_of
 from .repeatability import Basis, Repeatability
 from .residuals import match_own, taken
 from .settings import Limits
-from .temperature import gaps_to, thermal_allowance
 from .verdicts import Reason, State, Verdicts
 
 _MOST_FOLDS = 20
@@ -167,13 +166,10 @@ def _held_out(detector: Detector, basis: Basis, parts: NDArray, folds: NDArray) 
     """
     if not folds.any():
         return None
-    waves, limits, allowed = detector.pool.waves, detector.limits, folds[:, None] != folds
-    verdicts = detector.against_pool(waves, allowed)
+    limits = detector.limits
+    verdicts = detector.held_out(folds)
     match = verdicts.match
-    gaps = gaps_to(waves.celsius, np.where(allowed, waves.celsius, np.nan))
-    thermal = thermal_allowance(match, gaps, detector.layout.pairs(match.usable) < 2, limits)
-    is_thermal = np.minimum(thermal, match.share - verdicts.thresholds).max(1) > 0
-    is_thermal &= thermal.max(1) > limits.rough_drift
+    is_thermal = ((match.share > verdicts.thresholds) & (verdicts.thermal > limits.short_drift)).any(1)
     tells = ~(is_thermal | verdicts.are(State.DAMAGED) | verdicts.are(State.UNUSABLE))
     if (count := len(np.unique(parts[tells]))) < 2:
         return None

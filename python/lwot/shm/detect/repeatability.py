@@ -15,7 +15,7 @@ from .settings import Limits
 _TAIL, _LEAST_IN_TAIL = 0.1, 10  # the share of the scores that is fitted with a power law, and their number
 _NOISE_SCATTER = 1.5  # a record's estimate of its noise may exceed the usual by this, and mean nothing
 _EXTRA_FACTOR = 2.5  # for more noise than usual, and for interpolation: about the factor of noise alone
-_MOST_INTERPOLATION = 0.5  # of the allowance for rough drift
+_MOST_INTERPOLATION = 0.5  # of the allowance for short drift
 _GAIN_SPREADS = 4.5
 
 
@@ -76,7 +76,7 @@ class Repeatability:
     def _terms(self, match: Match, limits: Limits) -> tuple[NDArray, NDArray]:
         """The share that a healthy record usually leaves, and what these may leave besides."""
         noise = match.noise + match.baseline_noise
-        extra = np.minimum(_EXTRA_FACTOR * match.interpolation, _MOST_INTERPOLATION * limits.rough_drift)
+        extra = np.minimum(_EXTRA_FACTOR * match.interpolation, _MOST_INTERPOLATION * limits.short_drift)
         if not self.shares:
             return np.maximum(noise, limits.least_share), extra
         usual_shares, usual_noise = self._usual

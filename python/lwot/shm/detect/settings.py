@@ -16,9 +16,8 @@ class Limits:
     least_share: float = 3e-5
     # The most that drift may leave. That plate left 2.3e-3 after half an hour, and 1e-2 the next day.
     drift: float = 1.5e-2
-    # The same, after a short filter and a slow gain, where a second path has changed too. The plate's half
-    # hour left 2.2e-3.
-    rough_drift: float = 3e-3
+    # The most that it may leave of a change that is like a scatterer's echo: that plate's half hour.
+    short_drift: float = 3e-3
     # Thresholds that are added to both, so that noise 6 dB above the usual is not damage.
     noise_margin: float = 2.0
     # The least change in the logarithm of a path's gain that counts: three times the spread that 5% of drift
@@ -50,6 +49,7 @@ class Limits:
 
     # Choices, which no measurement sets.
     noise_rise: float = 10.0  # a path this much noisier than usual is left out, if that could hide damage
+    twin_law: float = 0.75  # the share by which a twin's law of temperature may be off
     least_paths: float = 1 / 3  # of the model's, for a record to be healthy: one dead disc of three leaves it
     confined: float = 0.1  # a change is one disc's if no other path shows this much of it
     # Baselines with this mismatch are of another structure: it is a Structural Index of about 0.1.

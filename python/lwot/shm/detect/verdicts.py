@@ -11,7 +11,7 @@ from .envelopes import mean_over, power_of
 from .repeatability import Repeatability
 from .residuals import Match
 from .settings import Limits
-from .temperature import thermal_allowance
+from .temperature import Gaps, thermal_allowance
 from .transducers import Layout
 
 
@@ -60,6 +60,7 @@ class Verdicts(NamedTuple):
     reasons: NDArray[np.intp]  # (records,): each a Reason
     match: Match
     thresholds: NDArray  # (records, paths): the share above which a path has changed
+    thermal: NDArray  # (records, paths): the share that temperature could leave, where any path has changed
     log_gains: NDArray  # (records, paths)
     regained: NDArray[np.bool_]  # (records, paths): whose gain has changed
     weak: NDArray[np.bool_]  # (records, discs)
@@ -81,9 +82,9 @@ class Verdicts(NamedTuple):
 
 
 def decide(
-    match: Match, gaps: NDArray, sound_paths: int, layout: Layout, repeats: Repeatability, limits: Limits
+    match: Match, gaps: Gaps, sound_paths: int, layout: Layout, repeats: Repeatability, limits: Limits
 ) -> Verdicts:
-    """`gaps` are in temperature, to the baselines. `sound_paths` is how many of the model's can be used."""
+    """`sound_paths` is how many of the model's can be used."""
     usable = match.usable
     thresholds = repeats.thresholds(match, limits)
     changed = usable & (match.share > thresholds)
@@ -93,7 +94,7 @@ def decide(
     if not (changed.any() or regained.any()):
         no_discs = np.zeros((len(usable), len(layout.discs)), bool)
         reasons = np.where(is_sparse, Reason.FEW_PATHS, Reason.REPEATS)
-        return Verdicts(reasons, match, thresholds, log_gains, regained, no_discs, no_discs)
+        return Verdicts(reasons, match, thresholds, np.zeros_like(thresholds), log_gains, regained, no_discs, no_discs)
 
     one_pair = layout.pairs(usable) < 2
     thermal = thermal_allowance(match, gaps, one_pair, limits)
@@ -104,7 +105,9 @@ def decide(
     margin = limits.noise_margin * thresholds + thermal
     rough = rough_residual(match)
     is_large = (unexcused & (match.share > limits.drift + margin)).any(1)
-    has_echo = unexcused & (reciprocal_share(rough, match, layout.reverse) > limits.rough_drift + margin)
+    echo, rough_echo = (reciprocal_share(part, match, layout.reverse) for part in (match.residual * match.window, rough))
+    limit = limits.short_drift + margin
+    has_echo = unexcused & (echo > limit) & (rough_echo > np.minimum(echo / 2, limit))
 
     # The first that holds is the reason.
     tests = {
@@ -114,10 +117,10 @@ def decide(
         Reason.SCATTERER: has_echo.any(1) & (changed.sum(1) > 1),
         Reason.FEW_PATHS: is_sparse,
         Reason.TRANSDUCER: confined.any(1),
-        Reason.TEMPERATURE: is_thermal | (changed & (thermal > limits.rough_drift)).any(1),
+        Reason.TEMPERATURE: is_thermal | (changed & (thermal > limits.short_drift)).any(1),
         Reason.SLIGHT: changed.any(1),
         Reason.GAIN: regained.any(1),
         Reason.REPEATS: np.ones(len(usable), bool),
     }
     reasons = np.array(list(tests))[np.argmax(list(tests.values()), 0)]
-    return Verdicts(reasons, match, thresholds, log_gains, regained, weak, confined)
+    return Verdicts(reasons, match, thresholds, thermal, log_gains, regained, weak, confined)

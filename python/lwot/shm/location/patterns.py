@@ -22,6 +22,8 @@ class Patterns(Locator):
         self.first = Dense(inputs, width, generator=generator)
         self.second = Dense(width, 160, generator=generator)
         self.code = Dense(161, recipe.features + labels, generator=generator)
+        # A guess that starts at random takes most of a short training to unlearn.
+        self.code.weight.data[:, [recipe.features + label for label in design.others]] = 0
         self.map = (
             Dense(recipe.features + labels, math.prod(design.cells), generator=generator)
             if design.cells

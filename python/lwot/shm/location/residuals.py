@@ -15,9 +15,12 @@ from ..detect.envelopes import PER_CYCLE, TINY, USUAL_GATE, Band, Waves, mean_ov
 from ..detect.residuals import Match, match_own, match_pool, replaced, taken
 from ..detect.verdicts import Verdicts
 
-# An allowance is used if it leaves less than this share of the residual without it.
-_LEFT_BY_GAINS, _LEFT_BY_TEMPERATURE = 0.12, 0.6
+# An allowance is used if it leaves less than this share of the residual without it. On a small simulated
+# panel, allowing for everything doubled the miss, and the twin's baselines helped only up to 0.6.
 _LEFT_BY_COMMON_GAIN = 0.3
+_LEFT_BY_GAINS = 0.12
+_LEFT_BY_TEMPERATURE = 0.3
+_LEFT_BY_TWIN = 0.6
 _OWN_WITHIN = 1.5  # a record's own baseline shares its gain and its wiring, so another must be clearly better
 
 
@@ -36,8 +39,12 @@ def residuals_of(detector: Detector, waves: Waves, own: Waves | None, verdicts: 
     is_weak = verdicts.weak @ detector.layout.touches
     waves = waves._replace(faults=np.where(is_weak, np.int8(Fault.DEAD), verdicts.match.faults))
     plain = match_pool(waves, detector.measured, thermal=False)
+    if detector.warmed:
+        warmed = match_pool(waves, detector.candidates, detector.allowed(waves), thermal=False)
+        rows = warmed.share.sum(1) < _LEFT_BY_TWIN * plain.share.sum(1)
+        plain = replaced(plain, rows, taken(warmed, rows))
     is_of_pool = detector.coupons is None and not is_weak.any()
-    full = verdicts.match if is_of_pool and own is None else match_pool(waves, detector.candidates)
+    full = verdicts.match if is_of_pool and own is None else match_pool(waves, detector.candidates, detector.allowed(waves))
     if own:
         own_plain, own_full = (match_own(waves, own, thermal) for thermal in (False, True))
         # A record that only repeats its own baseline is damaged, if at all, beside the pool.

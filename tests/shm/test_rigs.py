@@ -1,0 +1,281 @@
+"""What real instruments and transducers do to simulated records, and what a threshold promises."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import signal
+
+import lwot
+from lwot.data.burst import measured_cycles
+from lwot.shm.detect.repeatability import _upper_quantile
+from lwot.waves import simulate
+from tests.helpers import alone, at, small_panel
+
+ORDER = ["healthy", "changed", "damaged"]
+
+
+@pytest.fixture(scope="module")
+def detector(healthy):
+    return lwot.train(None, healthy)
+
+
+@pytest.fixture(scope="module")
+def later(panel):
+    return alone(simulate(panel, 0, healthy=10, seed=20), labels=None)
+
+
+@pytest.fixture(scope="module")
+def clean(panel):
+    """Damaged records with no noise, and their baseline."""
+    return simulate(panel.varied({"signal.snr_db": None, "damage.severity": (0.1, 0.9)}), 40, seed=21)
+
+
+def records(like, signals, **fields):
+    return lwot.Dataset(signals, None, like.paths, like.sampling_rate, like.frequency, **fields)
+
+
+def noise(like, count, seed, decibels=40):
+    level = 10 ** (-decibels / 20) * like.std(-1, keepdims=True)
+    return level * np.random.default_rng(seed).normal(size=(count, *like.shape))
+
+
+def trained(like, signals, false_alarms=0.001, **fields):
+    return lwot.train(None, records(like, signals, healthy=np.ones(len(signals)), **fields), false_alarms=false_alarms)
+
+
+@pytest.fixture(scope="module")
+def long_burst():
+    """A burst of 10 cycles: its crosstalk, 8 healthy records, 10 more, and 10 damaged ones."""
+    panel = small_panel(signal={"cycles": 10, "snr_db": 40, "samples": 500}, damage={"severity": [0.5, 0.9]})
+    data = simulate(panel, 10, healthy=18)
+    return panel.signal.burst(np.arange(500.0)) * np.abs(data.signals).max(), data[::-1]
+
+
+@pytest.mark.parametrize("stated", [10, None])
+@pytest.mark.parametrize(("level", "rail"), [(0.3, np.inf), (1, np.inf), (20, np.inf), (20, 2)])
+def test_more_crosstalk_from_a_long_burst(long_burst, stated, level, rail):
+    leak, data = long_burst
+    first, second = (
+        (data.signals + gain * level * leak).clip(-rail * leak.max(), rail * leak.max()) for gain in (1, 1.2)
+    )
+    predictions = trained(data, first[:8], cycles=stated).predict(records(data, second[8:]))
+    assert predictions.states == ["healthy"] * 10 + ["damaged"] * 10
+    assert np.isfinite(predictions.path_scores).all()
+
+
+@pytest.mark.parametrize("options", ["", "--frequency 80kHz", "--frequency 80kHz --cycles 10"])
+def test_clipped_crosstalk_is_imported_as_sound(run, long_burst, options):
+    leak, data = long_burst
+    lines = ["file,channel,record,actuator,sensor,healthy"]
+    for number, record in enumerate((data.signals + 20 * leak).clip(-2 * leak.max(), 2 * leak.max())[:3]):
+        np.savetxt(f"{number}.csv", np.c_[np.arange(500) / 1e6, record.T], delimiter=",")
+        lines += [f"{number}.csv,{row},{number},{a},{s},true" for row, (a, s) in enumerate(data.paths + 1, 1)]
+    Path("m.csv").write_text("\n".join(lines))
+    run(f"import m.csv -o d.h5 {options}")
+    imported = lwot.load("d.h5")
+    assert not imported.faults.any()
+    assert imported.cycles == (10 if "cycles" in options else None)
+    assert lwot.train(None, imported).predict(imported).states == ["healthy"] * 3
+
+
+@pytest.mark.parametrize("cycles", [5, 7.5, 10, 20])
+@pytest.mark.parametrize("window", [signal.windows.hann, signal.windows.boxcar])
+def test_a_bursts_length_is_measured(cycles, window):
+    burst = window(int(12 * cycles)) * np.sin(2 * np.pi * np.arange(int(12 * cycles)) / 12)
+    record = np.pad(burst, (0, 1200 - len(burst))) + 0.3 * np.pad(burst, (500, 700 - len(burst)))
+    assert 0.95 * cycles <= measured_cycles(record[None], 12) <= 1.3 * cycles
+
+
+@pytest.mark.parametrize(
+    ("change", "states"),
+    [
+        ({"signal.frequency_khz": 83.2}, {"healthy", "changed"}),
+        ({"signal.frequency_khz": 76.8}, {"healthy", "changed"}),
+        *(({"signal.frequency_khz": khz}, {"unusable"}) for khz in (50, 65, 90, 120)),
+        *(({"signal.cycles": cycles}, {"unusable"}) for cycles in (6, 10)),
+    ],
+    ids=str,
+)
+def test_another_burst_is_not_damage(panel, detector, change, states):
+    other = simulate(panel.varied(change), 0, healthy=3, seed=5)
+    assert set(detector.predict(alone(other, frequency=None, cycles=None)).states) <= states
+
+
+@pytest.mark.parametrize("height", [0.3, 1, 3, 30])
+@pytest.mark.parametrize("paths", [slice(1), slice(None)], ids=["one path", "all"])
+def test_a_spike_is_not_damage_and_hides_none(detector, later, damaged, height, paths):
+    for data, expected in ((later, ["healthy"] * 10), (alone(damaged[:10]), detector.predict(damaged[:10]).states)):
+        signals = data.signals.copy()
+        for record, place in zip(signals, np.linspace(110, 370, 10).astype(int), strict=True):
+            record[paths, place : place + 3] += height * np.abs(record).max()
+        states = detector.predict(data.changed(signals=signals)).states
+        assert sum(map(str.__eq__, states, expected)) >= 9
+        assert {"healthy", "damaged"} - set(states) == {"healthy", "damaged"} - set(expected)
+
+
+@pytest.mark.parametrize("decibels", [40, 30])
+@pytest.mark.parametrize("band", [[1e3, 1.6e5], [5e4, 1.1e5]], ids=["low", "in the burst's band"])
+@pytest.mark.parametrize("was_white", [True, False])
+def test_more_coloured_noise_is_not_damage(clean, decibels, band, was_white):
+    wave, shaping = clean.baselines[0], signal.butter(4, band, "bandpass", fs=1e6, output="sos")
+    white = noise(wave, 38, 0, decibels)
+    coloured = signal.sosfilt(shaping, white)
+    coloured *= white.std() / coloured.std()
+    model = trained(clean, wave + (white if was_white else coloured)[:8])
+    assert "damaged" not in model.predict(records(clean, wave + 2 * coloured[8:])).states
+
+
+def test_a_record_that_noise_drowns_is_unusable(detector, clean):
+    found = detector.predict(records(clean, clean.baselines + noise(clean.baselines[0], 3, 0, 5)))
+    assert found.states == ["unusable"] * 3
+
+
+def test_pulse_echo_paths_are_ordinary_paths(run, clean, panel):
+    drive = 1e3 * np.abs(clean.baselines).max() * panel.signal.burst(np.arange(400.0))
+    signals = np.r_[clean.baselines.repeat(5, 0), clean.signals[[clean.labels[:, 2].argmax()]]]
+    signals = (signals + noise(clean.baselines[0], 6, 0))[:, [0, 3]] + drive
+    lines = ["file,channel,record,actuator,sensor,healthy,frequency"]
+    for number, record in enumerate(signals):
+        np.savetxt(f"{number}.csv", np.c_[np.arange(400) / 1e6, record.T], delimiter=",")
+        lines += [f"{number}.csv,{disc},{number},{disc},{disc},{number < 4},80 kHz" for disc in (1, 2)]
+    Path("m.csv").write_text("\n".join(lines))
+    assert "like the drive" not in run("import m.csv -o d.h5")
+    data = lwot.load("d.h5")
+    predictions = lwot.train(None, data).predict(data)
+    assert predictions.states == ["healthy"] * 5 + ["damaged"]
+    assert np.isfinite(predictions.path_scores).all()
+
+
+@pytest.mark.parametrize("stated", [True, False])
+def test_temperature_is_interpolated(panel, stated):
+    first = [at(panel, celsius, healthy=2, seed=celsius) for celsius in (8, 21, 35)]
+    celsius = np.repeat([8, 21, 35], 2) if stated else None
+    model = trained(first[0], np.concatenate([each.signals for each in first]), temperatures=celsius)
+    between = at(panel.varied({"damage.severity": (0.6, 0.9)}), 13, 5, healthy=5)
+    assert model.predict(between).states == ["damaged"] * 5 + ["healthy"] * 5
+
+
+@pytest.mark.parametrize(("disc", "move"), [(0, (1.5, 0)), (1, (0, 1.5)), (2, (-1.06, 1.06))])
+def test_a_reglued_disc_is_named(panel, detector, disc, move):
+    places = np.array(panel.transducers.positions_mm, float)
+    places[disc] += move
+    found = detector.predict(alone(simulate(panel.varied({"transducers.positions_mm": places.tolist()}), 0, healthy=3)))
+    assert found.states == ["changed"] * 3
+    assert all(note.startswith(f"transducer {disc + 1} may have moved") for note in found.notes)
+
+
+def test_a_discs_strength_is_followed(detector, later):
+    strengths, on = np.linspace(1, 0.1, 10), (later.paths == 1).any(1)
+    gains = 3 * np.where(on, strengths[:, None], 1)
+    found = detector.predict(later.changed(signals=later.signals * gains[..., None]))
+    np.testing.assert_allclose(found.strengths, np.c_[np.ones(10), strengths, np.ones(10)], atol=0.005)
+    assert found.states == ["healthy"] * 2 + ["changed"] * 8
+    assert set(found.notes[2:]) == {"transducer 2 is weak, perhaps debonding"}
+
+
+@pytest.mark.parametrize("gain", [0.75, 0.3, 0.05])
+@pytest.mark.parametrize("paths", [slice(1), slice(None)], ids=["alone", "among six"])
+def test_a_path_that_only_weakens_is_seen(healthy, later, gain, paths):
+    first, weak = (lwot.Dataset(each.signals[:, paths].copy(), None, each.paths[paths], 1e6, 8e4) for each in (healthy, later))
+    weak.signals[:, 0] *= gain
+    found = trained(first, first.signals).predict(weak)
+    assert found.states == ["changed"] * 10
+    assert all(note.startswith("path 1 to 2 has") for note in found.notes)
+
+
+def test_more_transducers_do_not_dilute_a_damage(clean):
+    """Ten copies of the panel's paths, of which one is damaged."""
+    paths = np.concatenate([clean.paths + 3 * copy for copy in range(10)])
+    wave = np.tile(clean.baselines[0], (10, 1))
+    many = lwot.Dataset(wave + noise(wave, 48, 0), None, paths, 1e6, 8e4, temperatures=[20] * 48)
+    many.signals[8:, :6] += clean.signals - clean.baselines
+    few = many.changed(signals=many.signals[:, :6], paths=paths[:6])
+    among_many, among_few = (
+        lwot.train(None, data[:8].changed(healthy=[1] * 8)).predict(data[8:]).states for data in (many, few)
+    )
+    assert "healthy" not in among_many
+    assert among_many.count("damaged") >= among_few.count("damaged") >= 25
+
+
+@pytest.mark.parametrize("celsius", [20, None])
+@pytest.mark.parametrize("paths", [slice(None), slice(1, 2)], ids=["six paths", "one"])
+def test_a_larger_echo_never_gets_a_milder_state(clean, celsius, paths):
+    like = lwot.Dataset(clean.signals[:, paths], clean.baselines[:, paths], clean.paths[paths], 1e6, 8e4)
+    wave, scales = like.baselines[0], np.r_[0, np.geomspace(0.01, 100, 41)]
+
+    def stated(count):
+        return celsius and [celsius] * count
+
+    model = trained(like, wave + noise(wave, 8, 0), temperatures=stated(8))
+    for number, echo in enumerate(like.signals - wave):
+        signals = wave + noise(wave, 1, number + 1) + scales[:, None, None] * echo
+        states = model.predict(records(like, signals, temperatures=stated(len(scales)))).states
+        assert "unusable" not in states
+        assert states == sorted(states, key=ORDER.index), number
+        assert (states[0], states[-1]) == ("healthy", "damaged")
+
+
+def test_a_state_does_not_depend_on_the_other_records(detector, later, damaged, panel):
+    signals = np.r_[later.signals[:3], damaged.signals[:5], at(panel, 33, healthy=2).signals, 0 * later.signals[:1]]
+    data = records(later, signals)
+    together = detector.predict(data)
+    apart = [detector.judge(data[row]) for row in range(len(data))]
+    assert together.states == [verdict.state for verdict in apart]
+    np.testing.assert_allclose(together.scores, [verdict.score for verdict in apart], rtol=1e-3)
+    assert detector.judge(data[0].changed(frequency=5e4)).state == "unusable"
+
+
+def drifting(wave, visits, repeats, seed):
+    """Each visit has its own gains, trigger, slow change of gain and faint echo; each record its own noise."""
+    random, samples = np.random.default_rng(seed), wave.shape[1]
+    shape = visits, len(wave), 1
+    delays = np.exp(-2j * np.pi * np.fft.rfftfreq(2 * samples) * random.normal(0, 0.2, shape))
+    waves = np.fft.irfft(np.fft.rfft(wave, 2 * samples) * delays)[..., :samples]
+    waves *= random.normal(1, 0.02, shape) + random.normal(0, 0.03, shape) * np.linspace(-1, 1, samples)
+    waves += random.normal(0, 0.005, shape) * np.roll(wave, 37, 1)
+    times = np.datetime64("2026-01-01T00:00") + np.arange(visits)[:, None] * 1440 + np.arange(repeats)
+    return waves.repeat(repeats, 0) + noise(wave, visits * repeats, seed + 1), times.ravel()
+
+
+@pytest.mark.parametrize("rate", [0.1, 0.01])
+@pytest.mark.parametrize("repeats", [1, 3])
+def test_the_rate_of_false_alarms_holds_on_later_visits(clean, rate, repeats):
+    """As the mean of three calibrations: 300 visits hold only three that are beyond a rate of 0.01."""
+    later, rates = records(clean, drifting(clean.baselines[0], 3000, 1, 100)[0]), []
+    for seed in (0, 2, 4):
+        signals, times = drifting(clean.baselines[0], 300, repeats, seed)
+        model = trained(clean, signals, rate, times=times)
+        assert "300 held-out visits, which are enough" in model.describe()[1]
+        rates.append(1 - model.predict(later).states.count("healthy") / len(later))
+    print(rates)
+    assert rate / 2 < np.mean(rates) < 2 * rate
+
+
+def test_few_visits_claim_no_more_than_they_show(clean):
+    signals, times = drifting(clean.baselines[0], 12, 4, 0)
+    assert "12 held-out visits, which can show no rate under 7.7%" in trained(clean, signals, times=times).describe()[1]
+
+
+def test_the_tails_quantile_is_that_of_a_power_law():
+    scores = np.random.default_rng(0).pareto(3, (400, 300)) + 1
+    assert np.median([_upper_quantile(row, 0.01) for row in scores]) == pytest.approx(0.01 ** (-1 / 3), rel=0.03)
+
+
+def test_a_slow_damage_cannot_enter_in_steps(clean):
+    wave, echo = clean.baselines[0], clean.signals[clean.labels[:, 2].argmax()] - clean.baselines[0]
+    model = trained(clean, wave + noise(wave, 8, 0))
+    growing = records(clean, wave + noise(wave, 60, 1) + np.linspace(0, 0.3, 60)[:, None, None] * echo)
+    for row in range(len(growing)):
+        model, _ = model.offered(growing[row], [str(row)], vouched=False)
+    assert 8 < len(model.detector.pool) < 20
+    assert model.judge(growing[-1]).state == "damaged"
+
+
+def test_a_full_pool_keeps_what_was_vouched_for(clean, monkeypatch):
+    monkeypatch.setattr("lwot.shm.detect.learning.MOST_BASELINES", 10)
+    wave = clean.baselines[0]
+    first = trained(clean, wave + noise(wave, 8, 0))
+    pool = first.with_baselines(records(clean, wave + noise(wave, 5, 1))).detector.pool
+    assert pool.baselines[:8] == first.detector.pool.baselines
+    assert (len(pool), [change.action for change in pool.log]) == (10, ["added"] * 5 + ["thinned out"] * 3)
