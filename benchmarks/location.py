@@ -30,8 +30,8 @@ def envelopes(data, reference):
     """Of the residual, as the default recipe finds them: (records, pairs, times)."""
     detector = detector_of(reference)
     scene = Scene.of(detector, data.transducers)
-    waves, own = detector.band.signals(data), detector.band.baselines(data)
-    found = residuals_of(detector, waves, own, detector.judge(waves, own))
+    waves = detector.band.signals(data)
+    found = residuals_of(detector, data, waves, detector.judge(data, waves))
     residuals = scene.packed(found)[..., :-FACTS].contiguous().numpy().view(np.complex64)
     return np.sqrt(power_of(residuals)), scene
 

@@ -158,7 +158,10 @@ def alone(data, **fields):
 def at(panel, celsius, cases=0, healthy=0, seed=3):
     return alone(
         lwot.waves.simulate(
-            panel.varied({"temperature": lwot.waves.panel.Temperature(celsius=celsius)}), cases, healthy=healthy, seed=seed
+            panel.varied({"temperature": lwot.waves.panel.Temperature(celsius=celsius)}),
+            cases,
+            healthy=healthy,
+            seed=seed,
         )
     )
 

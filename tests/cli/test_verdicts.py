@@ -53,7 +53,9 @@ def test_states_and_headlines(run, data, expected, headline, note):
     assert run(f"predict m {data}.npz -o out.csv").startswith(headline)
     rows = list(csv.DictReader(Path("out.csv").read_text().splitlines()))
     assert [row["state"] for row in rows] == expected
-    assert [row["damaged"] for row in rows] == [{"healthy": "false", "damaged": "true"}.get(s, "") for s in expected]
+    assert [row["damaged"] for row in rows] == [
+        {"healthy": "false", "damaged": "true"}.get(s, "") for s in expected
+    ]
     assert re.search(note, rows[-1]["note"])
     assert f"<h1>{headline}" in Path("out.html").read_text()
 
@@ -65,8 +67,12 @@ def test_an_odd_first_baseline_is_named_and_left_out(run, states):
 
 
 def test_repeats_of_an_odd_baseline_do_not_excuse_it(run, states):
-    parts = [lwot.load(f"{name}.npz").signals for name in ("cracked-again", "cracked-no-temperature", "healthy")]
-    first = lwot.load("healthy.npz").changed(signals=np.concatenate(parts), healthy=[1] * 7, temperatures=None)
+    parts = [
+        lwot.load(f"{name}.npz").signals for name in ("cracked-again", "cracked-no-temperature", "healthy")
+    ]
+    first = lwot.load("healthy.npz").changed(
+        signals=np.concatenate(parts), healthy=[1] * 7, temperatures=None
+    )
     lwot.data.save(first, "first.npz")
     assert "record 0, record 1." in run("train first.npz -o m1")
     assert states("m1 cracked-again.npz") == ["damaged"]
@@ -80,7 +86,9 @@ def test_a_files_own_baselines_hide_nothing(run, states, manifest, expected):
     assert states("m d.h5") == expected
 
 
-@pytest.mark.parametrize("data", ["said-unhealthy.csv", "marked.csv", "cracked-no-temperature.npz", "warm.npz"])
+@pytest.mark.parametrize(
+    "data", ["said-unhealthy.csv", "marked.csv", "cracked-no-temperature.npz", "warm.npz"]
+)
 def test_only_a_healthy_record_becomes_a_baseline_unasked(run, states, data):
     if data.endswith(".csv"):
         run(f"import {data} -o d.h5")
@@ -93,7 +101,9 @@ def test_only_a_healthy_record_becomes_a_baseline_unasked(run, states, data):
 
 
 def test_a_refused_record_does_not_stop_the_others(run):
-    assert "record healthy2-big1/2 is damaged" in run("baseline m healthy2-big1.npz undated-healthy.npz", fails=True)
+    assert "record healthy2-big1/2 is damaged" in run(
+        "baseline m healthy2-big1.npz undated-healthy.npz", fails=True
+    )
     assert ("commissioning", "judged healthy") in [(each.name, each.origin) for each in baselines()]
     assert "healthy2-big1/2" not in [each.name for each in baselines()]
 
@@ -128,7 +138,9 @@ def test_mistakes_change_nothing(run, line, message):
 
 
 def test_the_last_baseline_stays(run):
-    assert "every baseline" in run("baseline m " + " ".join(f"--remove {each.id}" for each in baselines()), fails=True)
+    assert "every baseline" in run(
+        "baseline m " + " ".join(f"--remove {each.id}" for each in baselines()), fails=True
+    )
 
 
 def test_two_writers_lose_nothing(monkeypatch):
@@ -203,16 +215,27 @@ def test_a_bad_file_or_record_does_not_stop_the_others(run, capsys):
     lwot.data.save(lwot.load("healthy.npz").changed(frequency=5e4), "slow.npz")
     error = run("predict m cut.npz nan.npz slow.npz -o out.csv", fails=True)
     assert re.search("cut.npz: it is cut short.*\n.*slow: the model knows a burst of 80 kHz", error)
-    assert re.findall(r"(\w+)\s*$", Path("out.csv").read_text(), re.M)[1:] == ["damaged", "unusable", "damaged"]
+    assert re.findall(r"(\w+)\s*$", Path("out.csv").read_text(), re.M)[1:] == [
+        "damaged",
+        "unusable",
+        "damaged",
+    ]
     capsys.readouterr()
     run("predict m healthy.npz cut.npz -o out.csv --no-report", fails=True)
     assert capsys.readouterr().out.startswith("Unusable")
 
 
 def test_a_detector_needs_no_torch():
-    lines = ["train healthy.npz -o m", "baseline m undated-healthy.npz --list", "predict m damaged3.npz -o out.csv"]
+    lines = [
+        "train healthy.npz -o m",
+        "baseline m undated-healthy.npz --list",
+        "predict m damaged3.npz -o out.csv",
+    ]
     program = (
         f"import sys, lwot.cli\nfor line in {lines}: lwot.cli.app(line.split(), standalone_mode=False)\n"
         "assert 'torch' not in sys.modules"
     )
-    assert "Damage found" in subprocess.run([sys.executable, "-c", program], check=True, capture_output=True, text=True).stdout
+    assert (
+        "Damage found"
+        in subprocess.run([sys.executable, "-c", program], check=True, capture_output=True, text=True).stdout
+    )

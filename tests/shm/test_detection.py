@@ -16,7 +16,9 @@ def test_false_alarms_and_finds_at_30_db(commissioned):
     model = lwot.train(None, data[-commissioned:])
     assert ("noise alone" if commissioned == 1 else "20 held-out healthy records") in model.describe()[1]
     states = model.predict(data[:1300]).states
-    print(f"of 300 damages {Counter(map(str, states[:300]))}; of 1,000 healthy {Counter(map(str, states[300:]))}")
+    print(
+        f"of 300 damages {Counter(map(str, states[:300]))}; of 1,000 healthy {Counter(map(str, states[300:]))}"
+    )
     assert set(states[:300]) == {"damaged", "changed"}
     assert states[:300].count("damaged") >= 210  # the others are no larger than a measured plate's drift
     assert states[300:].count("healthy") >= 990
@@ -141,7 +143,9 @@ def test_a_late_trigger_is_not_damage(panel, monitor, lag):
 )
 def test_a_bad_transducer_is_named_and_left_out(panel, monitor, damaged, spoil, note):
     on, sound = (damaged.paths == 2).any(1)[:, None], simulate(panel, 0, healthy=10, seed=9)
-    of_sound, of_damaged = (monitor.predict(alone(data, signals=spoil(data.signals, on))) for data in (sound, damaged[:20]))
+    of_sound, of_damaged = (
+        monitor.predict(alone(data, signals=spoil(data.signals, on))) for data in (sound, damaged[:20])
+    )
     assert of_sound.states == ["changed" if "weak" in note else "healthy"] * 10
     assert set(of_damaged.states) <= {"damaged", "changed"}
     # With a disc of three gone, one pair is left, on which slight damage is no more than drift.

@@ -25,7 +25,9 @@ def trained(run):
 def states(run):
     def states(data):
         lwot.data.save(alone(data), "later.h5")
-        return Counter(record["state"] for record in json.loads(run("predict model later.h5 --json"))["records"])
+        return Counter(
+            record["state"] for record in json.loads(run("predict model later.h5 --json"))["records"]
+        )
 
     return states
 

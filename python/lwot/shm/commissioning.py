@@ -257,9 +257,9 @@ class Commissioning:
         inputs, damaged = [], []
         for first in range(0, len(data), _RECORDS_AT_ONCE):
             some = data[first : first + _RECORDS_AT_ONCE]
-            waves, own = detector.band.signals(some), detector.band.baselines(some)
-            verdicts = detector.judge(waves, own)
-            inputs.append(scene.packed(residuals_of(detector, waves, own, verdicts), is_target))
+            waves = detector.band.signals(some)
+            verdicts = detector.judge(some, waves)
+            inputs.append(scene.packed(residuals_of(detector, some, waves, verdicts), is_target))
             damaged += verdicts.are(State.DAMAGED).tolist()
         labels = (
             self._scale.labels_of(data)

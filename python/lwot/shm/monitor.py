@@ -122,20 +122,20 @@ class Monitor(Model):
         return max(1, _BATCH_VALUES // self.detector.pool.waves.envelopes[0].size)
 
     def residuals(self, data: Dataset) -> Residuals:
-        waves, own = self.detector.band.signals(data), self.detector.band.baselines(data)
-        return residuals_of(self.detector, waves, own, self.detector.judge(waves, own))
+        waves = self.detector.band.signals(data)
+        return residuals_of(self.detector, data, waves, self.detector.judge(data, waves))
 
     def predict_batch(self, data: Dataset, on_source: bool, maps: bool) -> Predictions:
         detector = self.detector
-        waves, own = detector.band.signals(data), detector.band.baselines(data)
-        verdicts = detector.judge(waves, own)
+        waves = detector.band.signals(data)
+        verdicts = detector.judge(data, waves)
         states, notes, is_damaged = verdicts.states, notes_of(detector, verdicts), verdicts.are(State.DAMAGED)
 
         estimates = low = high = np.zeros((len(data), 0))
         cells, caveat = None, ""
         if self.location:
             estimates, low, high, cells = self.location.estimates(
-                residuals_of(detector, waves, own, verdicts), maps
+                residuals_of(detector, data, waves, verdicts), maps
             )
             if self.location.is_borrowed:
                 caveat = f"intervals calibrated on {self.location.basis}"

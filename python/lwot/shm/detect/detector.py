@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from ...data import Fault
+from ...data import Dataset, Fault
 from .envelopes import TINY, Band, Waves, joined, mean_over, power_of
 from .pool import Pool
 from .repeatability import Repeatability
@@ -47,9 +47,10 @@ class Detector:
         """The measured baselines, and then the twin's."""
         return Candidates(joined(self.pool.waves, self.warmed)) if self.warmed else self.measured
 
-    def judge(self, waves: Waves, own: Waves | None = None) -> Verdicts:
-        """The records' `own` baselines can make a state worse, but never milder, unless each is a coupon's."""
-        if own and self.coupons is not None:
+    def judge(self, data: Dataset, waves: Waves) -> Verdicts:
+        """`waves` are the data's signals. Its own baselines can make a state worse, but never milder, unless
+        each is a coupon's."""
+        if self.coupons is not None and (own := self.band.baselines(data)):
             verdicts = self.against_own(waves, own)
             strangers = np.flatnonzero(np.resize(self.mismatch(own) > self.coupons, waves.records))
             if not len(strangers):
@@ -57,9 +58,9 @@ class Detector:
             return _worse(verdicts, strangers, self.against_pool(waves.take(strangers)))
         verdicts = self.against_pool(waves)
         rows = np.flatnonzero(verdicts.reasons == Reason.TEMPERATURE)
-        if own is None or not len(rows):
-            return verdicts
-        return _worse(verdicts, rows, self.against_own(waves.take(rows), own.take(rows % own.records)))
+        if len(rows) and (own := self.band.baselines(data)):
+            return _worse(verdicts, rows, self.against_own(waves.take(rows), own.take(rows % own.records)))
+        return verdicts
 
     def against_pool(self, waves: Waves) -> Verdicts:
         match = self._matched(waves, lambda sound: match_pool(sound, self.candidates, self.allowed(waves)))
@@ -75,7 +76,9 @@ class Detector:
         """Each measured baseline, against those of the other parts."""
         waves, allowed = self.pool.waves, parts[:, None] != parts
         match = self._matched(waves, lambda sound: match_pool(sound, self.measured, allowed))
-        return self._decided(match, Gaps.of(waves.celsius, np.where(allowed, waves.celsius, np.nan), self.limits))
+        return self._decided(
+            match, Gaps.of(waves.celsius, np.where(allowed, waves.celsius, np.nan), self.limits)
+        )
 
     def allowed(self, waves: Waves) -> NDArray[np.bool_] | None:
         """(records, candidates): which each may use, if not all."""

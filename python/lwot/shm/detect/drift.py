@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .alignment import slope
-from .envelopes import TINY, inner, mean_over, power_of, times_of
+from .envelopes import TINY, inner, mean_over, median_over, power_of, times_of
 from .residuals import Match
 from .settings import Limits
 
@@ -42,8 +42,10 @@ def is_other_burst(
     """Whether a record is its baseline through a filter, on every path."""
     rate = slope(match.reference)
     changed = match.share + match.tilts.imag**2 * mean_over(power_of(rate), match.window)
-    is_filtered = (changed > limits.burst_share) & (rough_share < limits.burst_leaves * changed)
-    shifts = np.abs(match.shifts)
-    is_filtered &= (shifts > limits.burst_shift) | ~one_pair[:, None]
-    is_shifted = shifts > limits.burst_shift_alone
-    return (is_filtered | is_shifted | ~match.usable).all(1) & match.usable.any(1)
+    on_average = mean_over(changed, match.usable)
+    is_filtered = (on_average > limits.burst_share) & ((changed > limits.short_drift) | ~match.usable).all(1)
+    leaves = np.where(one_pair, limits.burst_leaves_alone, limits.burst_leaves)
+    is_filtered &= mean_over(rough_share / (changed + TINY), match.usable) < leaves
+    shifts = np.abs(median_over(match.shifts, match.usable))
+    is_filtered &= (shifts > limits.burst_shift) | ~one_pair
+    return (is_filtered | (shifts > limits.burst_shift_alone)) & match.usable.any(1)

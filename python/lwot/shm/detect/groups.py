@@ -50,7 +50,9 @@ class Groups:
         )
         if is_explained[paired].mean() >= 0.5:
             return None
-        nearest = np.where(self.numbers[:, None] != self.numbers, self._detector.measured.between, np.inf).min(1)
+        nearest = np.where(
+            self.numbers[:, None] != self.numbers, self._detector.measured.between, np.inf
+        ).min(1)
         return _COUPONS_MARGIN * float(nearest.max())
 
     @cached_property

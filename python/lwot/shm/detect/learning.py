@@ -93,7 +93,7 @@ def offered(
     judge, judged = detector, detector.pool.of_origin(Origin.JUDGED)
     if not vouched and judged.any() and not judged.all():
         judge = calibrated(detector.changed(pool=detector.pool.take(~judged)))
-    verdicts = judge.judge(new.waves)
+    verdicts = judge.against_pool(new.waves)
     enters = ~verdicts.are(State.UNUSABLE) if vouched else verdicts.are(State.HEALTHY)
     new = Pool(new.waves._replace(faults=verdicts.match.faults), new.baselines)
 

@@ -15,9 +15,14 @@ from .alignment import MOST_DELAY, MOST_STRETCH, searched, slope, warped
 from .envelopes import FREEDOM, PER_CYCLE, TINY, Waves, inner, mean_over, power_of, times_of, unit
 from .selection import NEIGHBOURS, Candidates
 
-_ROUNDS = 5
+_MOST_STEPS = 4
 _SEARCH_ABOVE = 0.25  # a mismatch at which small steps may settle on the wrong cycle
-_LINEAR_DELAY, _LINEAR_RADIANS = 0.05, 0.06  # up to which a first-order correction is enough
+_BURST_WIDTH = 0.12  # the RMS width of a short burst's spectrum, over its frequency
+_NOTICEABLE = 0.03
+_PLAIN_DELAY = (
+    0.3  # cycles, up to which a first-order correction errs little beside any change that could be damage
+)
+_LEFT_BY_DELAY = 0.5  # an echo can pass for a delay, but one that explains little
 _WEIGHT_SPREAD = 0.5  # the prior standard deviation of a neighbour's weight
 _CURVATURE = 2.0  # fitted to simulated laminates, between baselines 14 K apart
 _MOST_OVERSHOOT = 0.6  # the most that negative weights may add up to, so that a baseline excuses little else
@@ -35,9 +40,10 @@ class Match(NamedTuple):
     gains: NDArray[np.complex64]  # (records, paths), over the baseline's
     tilts: NDArray[np.complex64]  # (records, paths): the multiple of the baseline's slope that was taken away
     share: NDArray[np.float32]  # (records, paths): the residual's
-    own_stretch: NDArray[np.float32]  # (records, paths): the stretch that would suit this path alone
-    own_share: NDArray[np.float32]  # (records, paths): the share that it would leave
-    interpolation: NDArray[np.float32]  # (records, paths): the share that it may be expected to miss by
+    own_share: NDArray[np.float64]  # (records, paths): the same, at the stretch that suits this path alone
+    plain_share: NDArray[np.float64]  # (records, paths): the same, with no allowance for temperature
+    stretch_like: NDArray[np.float64]  # (records, paths): the part of that which has the shape of a stretch
+    interpolation: NDArray[np.float64]  # (records, paths): the share that it may be expected to miss by
     shifts: NDArray[np.float32]  # (records, paths): of the spectrum's centre, over the burst's frequency
     noise: NDArray[np.float32]  # (records, paths): the share that the record's noise would leave
     baseline_noise: NDArray[np.float32]  # (records, paths): likewise
@@ -107,45 +113,69 @@ def replaced(table: _Table, rows: NDArray, other: _Table) -> _Table:
     return table._make(replaced(field, rows, new) for field, new in zip(table, other, strict=True))
 
 
-def _match(waves: Waves, baselines: Waves, choose: _Chooser, thermal: bool) -> Match:
-    """Gauss-Newton steps in the delays and the stretch. Most records need only one."""
-    rows = np.arange(waves.records)
-    delays, stretches = np.zeros(waves.noise.shape, np.float32), np.zeros(waves.records, np.float32)
+def _match(
+    waves: Waves, baselines: Waves, choose: _Chooser, thermal: bool, rows: NDArray | None = None
+) -> Match:
+    """Gauss-Newton steps in the delays and the stretch. Most records need only the first."""
+    rows = np.arange(waves.records) if rows is None else rows
     choice = choose(rows, waves.envelopes, waves.window)
-    if len(lost := np.flatnonzero(choice.mismatch > _SEARCH_ABOVE)):
-        nearest = baselines.take(choice.numbers[lost, 0])
-        delays[lost], stretches[lost] = searched(
-            waves.envelopes[lost],
-            waves.window[lost],
+    first = match = _fit(waves, baselines, choice.numbers, thermal)
+    is_far_off = choice.mismatch > _SEARCH_ABOVE
+    active = np.flatnonzero(is_far_off | _is_beyond_first_order(first))
+    if not len(active):
+        return match
+
+    delays, stretches = _limited(first.delays.clip(-1, 1), first.stretch)
+    if is_far_off.any():
+        records, nearest = waves.take(is_far_off), baselines.take(choice.numbers[is_far_off, 0])
+        delays[is_far_off], stretches[is_far_off] = searched(
+            records.envelopes,
+            records.window,
             nearest.envelopes * nearest.window,
-            (waves.faults[lost] | nearest.faults) == 0,
+            first.usable[is_far_off],
             thermal,
         )
-    match = None
-    for _ in range(_ROUNDS):
-        envelopes, window = warped(waves.envelopes, waves.window, delays, stretches)
-        if envelopes is not waves.envelopes:
-            choice = choose(rows, envelopes, window)
-        step = _fit(waves._replace(envelopes=envelopes, window=window), baselines, choice.numbers, thermal)
-        far = np.abs(step.delays * step.usable).max(1) > _LINEAR_DELAY
-        far |= np.abs(step.stretch) * np.pi * envelopes.shape[2] > _LINEAR_RADIANS
-        step = step._replace(warps=delays)
-        delays = (delays + step.delays.clip(-1, 1)).clip(-MOST_DELAY, MOST_DELAY)
-        stretches = (stretches + step.stretch).clip(-MOST_STRETCH, MOST_STRETCH)
-        step = step._replace(
-            delays=delays, stretch=stretches, own_stretch=step.own_stretch + stretches[:, None]
+    delays, stretches = delays[active], stretches[active]
+    for _ in range(_MOST_STEPS):
+        moving = waves.take(active)
+        envelopes, window = warped(moving.envelopes, moving.window, delays, stretches)
+        numbers = choose(rows[active], envelopes, window).numbers
+        step = _fit(moving._replace(envelopes=envelopes, window=window), baselines, numbers, thermal)
+        warps, (delays, stretches) = (
+            delays,
+            _limited(delays + step.delays.clip(-1, 1), stretches + step.stretch),
         )
-        match = step if match is None else replaced(match, rows, step)
-        if not far.any():
+        match = replaced(match, active, step._replace(delays=delays, warps=warps, stretch=stretches))
+        goes_on = _is_beyond_first_order(step)
+        if not goes_on.any():
             break
-        rows, waves, delays, stretches = rows[far], waves.take(far), delays[far], stretches[far]
-    assert match
-    return match
+        active, delays, stretches = active[goes_on], delays[goes_on], stretches[goes_on]
+    if not thermal:
+        return match
+
+    # The first step was neither stretched nor delayed, which is plain enough unless the trigger was late.
+    if len(late := np.flatnonzero(np.abs(match.delays).max(1) > _PLAIN_DELAY)):
+        plain = _match(waves.take(late), baselines, choose, False, rows[late])
+        helps = plain.share.sum(1) < _LEFT_BY_DELAY * first.plain_share[late].sum(1)
+        first = replaced(first, late[helps], taken(plain, helps))
+    return match._replace(plain_share=first.plain_share, stretch_like=first.stretch_like, shifts=first.shifts)
+
+
+def _is_beyond_first_order(step: Match) -> NDArray[np.bool_]:
+    """Whether the second order of a step could be a noticeable part of what it left."""
+    spread = step.window.shape[2] / PER_CYCLE / 3  # of the times in a record, in cycles
+    radians = 2 * np.pi * np.hypot(_BURST_WIDTH * step.delays, spread * step.stretch[:, None])
+    return (radians**4 > _NOTICEABLE * np.clip(step.share, 1e-5, 1)).any(1)
+
+
+def _limited(delays: NDArray, stretches: NDArray) -> tuple[NDArray, NDArray]:
+    return delays.clip(-MOST_DELAY, MOST_DELAY), stretches.clip(-MOST_STRETCH, MOST_STRETCH)
 
 
 def _fit(waves: Waves, baselines: Waves, numbers: NDArray, thermal: bool) -> Match:
-    """Linear least squares. Its delays and stretches are those that the records still need."""
+    """Linear least squares. Its delays and stretch are those that the records still need."""
     nearest = baselines.take(numbers[:, 0])
+    neighbours = numbers[:, 1:] if thermal else numbers[:, :0]
     window = waves.window & nearest.window
     size = window.sum(2, dtype=np.float32)
     faults = np.where(waves.faults, waves.faults, nearest.faults)
@@ -158,46 +188,44 @@ def _fit(waves: Waves, baselines: Waves, numbers: NDArray, thermal: bool) -> Mat
     rate = slope(reference)
 
     # Along axis 2: the record, then the neighbours, then what a stretch adds.
-    parts = [waves.envelopes[:, :, None]]
-    if thermal:
-        stretching = times_of(window.shape[2]) * (rate + np.complex64(2j * np.pi) * reference)
-        parts += [baselines.envelopes[numbers[:, 1:]].swapaxes(1, 2), stretching[:, :, None]]
+    stretching = times_of(window.shape[2]) * (rate + np.complex64(2j * np.pi) * reference)
+    parts = (
+        waves.envelopes[:, :, None],
+        baselines.envelopes[neighbours].swapaxes(1, 2),
+        stretching[:, :, None],
+    )
     gains, tilts, rests = _without_gain_and_delay(np.concatenate(parts, 2), reference, rate, weights)
     inverses = gains.conj() / (power_of(gains) + TINY)
-    if thermal:
-        inverses[..., -1] = 1
-        inverses[..., 1:-1] *= baselines.faults[numbers[:, 1:]].swapaxes(1, 2) == 0
+    inverses[..., -1] = 1
+    inverses[..., 1:-1] *= baselines.faults[neighbours].swapaxes(1, 2) == 0
+    inverses *= usable[..., None]
     tilts *= inverses
     rests *= inverses[..., None]
+    products = ((rests.conj() * weights[:, :, None]) @ rests.swapaxes(2, 3)).astype(np.complex128)
+    powers = products.real.diagonal(axis1=2, axis2=3)
 
-    residual, tilt = rests[:, :, 0], tilts[..., 0]
-    stretch = np.zeros(len(size), np.float32)
-    further, gained, interpolation = np.zeros((3, *size.shape), np.float32)
+    amounts = np.zeros((len(size), rests.shape[2] - 1), np.float32)
     if thermal:
-        amounts = _thermal_amounts(rests, weights * usable[..., None], (size * usable).sum(1))[:, None]
-        move = (amounts[:, :, None, :-1] @ rests[:, :, 1:-1])[:, :, 0]
-        residual = residual - move - amounts[..., -1:] * rests[:, :, -1]
-        tilt = tilt - (amounts * tilts[..., 1:]).sum(2)
-        stretch = -amounts[:, 0, -1]
-        # A straight line misses a curve by the second order of each neighbour's distance.
-        distances = (power_of(rests[:, :, 1:]) @ weights[..., None])[..., 0]
-        interpolation = _CURVATURE * np.square((np.abs(amounts) * distances)[..., :-1].sum(2))
-        further = -inner(rests[:, :, -1] * weights, residual).real / (distances[..., -1] + TINY)
-        gained = further**2 * distances[..., -1]
-    share = (power_of(residual) * weights).sum(2) * usable
+        amounts = _thermal_amounts(products.real.sum(1), (size * usable).sum(1))
+    mix = np.concatenate([np.ones((len(size), 1), np.float32), -amounts], 1)[:, None]
+    residual, tilt = (mix[:, :, None] @ rests)[:, :, 0], (mix * tilts).sum(2)
+    share = (power_of(residual) * weights).sum(2)
+    along_stretch = (mix * products[:, :, -1].real).sum(2)
     return Match(
         chosen=numbers[:, 0],
-        stretch=stretch,
+        stretch=-amounts[:, -1],
         faults=faults,
-        delays=-tilt.real * usable,
+        delays=-tilt.real,
         warps=np.zeros_like(size),
         scale=scale,
         gains=gains[..., 0] / scale,
         tilts=tilt,
         share=share,
-        own_stretch=further,
-        own_share=share - gained * usable,
-        interpolation=interpolation,
+        own_share=share - along_stretch**2 / (powers[..., -1] + TINY),
+        plain_share=powers[..., 0],
+        stretch_like=power_of(products[..., -1, 0]) / (powers[..., -1] + TINY),
+        # A straight line misses a curve by the second order of each neighbour's distance.
+        interpolation=_CURVATURE * np.square((np.abs(mix) * powers)[..., 1:-1].sum(2)),
         shifts=_centre(waves.envelopes, window) - _centre(reference, window),
         noise=waves.noise * power_of(inverses[..., 0]),
         baseline_noise=nearest.noise / scale**2,
@@ -225,10 +253,11 @@ def _without_gain_and_delay(
     return multiples[..., 0], multiples[..., 1], envelopes - multiples @ basis
 
 
-def _thermal_amounts(rests: NDArray, weights: NDArray, samples: NDArray) -> NDArray[np.float32]:
-    """Each neighbour's weight and then the stretch, which all paths share, by ridge regression."""
-    real = (rests * np.sqrt(weights)[:, :, None]).view(np.float32)
-    products = (real @ real.swapaxes(2, 3)).sum(1, dtype=np.float64)
+def _thermal_amounts(products: NDArray, samples: NDArray) -> NDArray[np.float32]:
+    """Each neighbour's weight and then the stretch, which all paths share, by ridge regression.
+
+    `products` are those of the record, the neighbours and the stretch with each other.
+    """
     normal, wanted = products[:, 1:, 1:], products[:, 1:, :1]
     variance = products[:, 0, 0] / np.maximum(FREEDOM / PER_CYCLE * samples, 1)
     spreads = np.array([_WEIGHT_SPREAD] * (len(normal[0]) - 1) + [MOST_STRETCH])

@@ -29,19 +29,21 @@ class Limits:
     speed_per_kelvin: float = 3e-4
     # By how many kelvin a stated temperature may be off. This is a choice, for a thermometer beside the panel.
     thermometer: float = 2.0
-    # Where temperature changed, what a stretch left over what it took away. On six simulated panels it was
-    # at most 0.9 on the best path, and 5.1 on the worst. On the aluminium plate's one path it was 2.0.
-    stretch_leaves_best: float = 1.0
+    # Where temperature changed, what a stretch left over what it took away. On six simulated panels, the
+    # geometric mean of the best and the median path's was at most 1.0, and the worst path's 5.1. On the
+    # aluminium plate's one path it was 1.9.
+    stretch_leaves: float = 1.2
     stretch_leaves_worst: float = 8.0
     stretch_leaves_alone: float = 3.0
     # A share, before the stretch, beyond which no temperature is inferred. That plate reached 0.26 in 15 K.
     unlike: float = 0.35
 
-    # Another burst changes every path by at least `burst_share`, and a short filter leaves under
+    # Another burst changes every path, on average by at least `burst_share`, and a short filter leaves under
     # `burst_leaves` of it. Simulated bursts 12% to 50% off, or of 0.75 to 2.5 times the length, changed 0.02
     # or more and left 0.18 at most; simulated damage left 0.4 or more.
     burst_share: float = 0.015
     burst_leaves: float = 0.25
+    burst_leaves_alone: float = 0.05  # on one pair, where an echo is like a filter. Bursts 25% off left 0.03
     # The shift of the spectrum's centre, over the burst's frequency, that one pair of transducers must show
     # as well; and that which is enough alone. A burst 12% off gave 0.06, and simulated damage 0.07 at most.
     burst_shift: float = 0.04

@@ -5,9 +5,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .envelopes import TINY, power_of, times_of
+from .envelopes import TINY, median_over, power_of, times_of
 from .residuals import Match
 from .settings import Limits
+
+_ABOVE_NOISE = 4  # a smaller change has no shape to speak of
 
 
 class Gaps(NamedTuple):
@@ -39,24 +41,32 @@ def thermal_allowance(match: Match, gaps: Gaps, one_pair: NDArray, limits: Limit
     """(records, paths): what the stated temperatures allow, or the record's own stretch shows."""
     times = times_of(match.window.shape[2])
     power = power_of(match.reference) * match.window
-    power /= power.sum(2, keepdims=True) + TINY
-    mean_square = power @ times**2
-    by_stretch = (2 * np.pi * match.stretch[:, None]) ** 2 * (mean_square - (power @ times) ** 2)
-    shown = _shown(match, by_stretch, one_pair, limits)
-
+    mean_square = power @ times**2 / (power.sum(2) + TINY)
     per_square_kelvin = (2 * np.pi * limits.speed_per_kelvin) ** 2 * mean_square + TINY
     near, far = gaps.near[:, None], gaps.far[:, None]
     # Between two baselines, the first order is interpolated away.
     stated = per_square_kelvin * near**2 * np.minimum(per_square_kelvin * far**2 / 2, 1)
     stated[stated >= 1] = np.inf  # nothing of the baseline need be left
+    shown = _shown(match, one_pair, limits)
     return gaps.twin_error + np.fmax(stated, np.minimum(shown, per_square_kelvin * gaps.doubt[:, None] ** 2))
 
 
-def _shown(match: Match, by_stretch: NDArray, one_pair: NDArray, limits: Limits) -> NDArray:
-    """Temperature stretches every path, and on some path that is most of what it does. Damage seldom does."""
-    left = (match.share - match.noise - match.baseline_noise) / (by_stretch + TINY)
-    is_stretched = match.own_stretch * match.stretch[:, None] > match.stretch[:, None] ** 2 / 2
-    best = np.where(match.usable & is_stretched, left, np.inf).min(1)
-    is_thermal = best < np.where(one_pair, limits.stretch_leaves_alone, limits.stretch_leaves_best)
-    allowance = np.minimum(limits.stretch_leaves_worst * by_stretch, limits.unlike - by_stretch)
-    return np.maximum(allowance, 0) * is_thermal[:, None]
+def _shown(match: Match, one_pair: NDArray, limits: Limits) -> NDArray:
+    """Twice the whole change, if it has the shape of temperature's: on most paths, much of it is a stretch.
+
+    The test is of the shape alone, so that an echo which fails it cannot pass by growing.
+    """
+    noise = match.noise + match.baseline_noise
+    is_changed = match.plain_share > _ABOVE_NOISE * noise
+    # The benefit of the doubt that noise leaves shrinks as an echo grows, so noise cannot undo that.
+    rest = np.sqrt(np.maximum(match.plain_share - match.stretch_like - noise, 0)) - np.sqrt(noise) / 2
+    left = np.maximum(rest, 0) ** 2 / (match.stretch_like + TINY)
+    best = np.where(is_changed, left, left.max(1, keepdims=True)).min(1)
+    typical = np.sqrt(best * median_over(left, is_changed))
+    is_thermal = typical < np.where(one_pair, limits.stretch_leaves_alone, limits.stretch_leaves)
+    is_thermal &= (left * is_changed).max(1) < limits.stretch_leaves_worst
+    # On one pair, an echo that outgrows the baseline could pass for it, but for its size.
+    gains = np.log(np.abs(match.gains) + TINY) / np.log(1000)
+    growth = np.where(one_pair[:, None], np.maximum(1000 ** (gains - np.rint(gains)), 1), 1)
+    is_thermal &= (match.plain_share * growth**2).max(1) < limits.unlike
+    return 2 * match.plain_share * is_thermal[:, None]

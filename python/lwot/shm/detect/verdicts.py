@@ -94,7 +94,9 @@ def decide(
     if not (changed.any() or regained.any()):
         no_discs = np.zeros((len(usable), len(layout.discs)), bool)
         reasons = np.where(is_sparse, Reason.FEW_PATHS, Reason.REPEATS)
-        return Verdicts(reasons, match, thresholds, np.zeros_like(thresholds), log_gains, regained, no_discs, no_discs)
+        return Verdicts(
+            reasons, match, thresholds, np.zeros_like(thresholds), log_gains, regained, no_discs, no_discs
+        )
 
     one_pair = layout.pairs(usable) < 2
     thermal = thermal_allowance(match, gaps, one_pair, limits)
@@ -105,7 +107,9 @@ def decide(
     margin = limits.noise_margin * thresholds + thermal
     rough = rough_residual(match)
     is_large = (unexcused & (match.share > limits.drift + margin)).any(1)
-    echo, rough_echo = (reciprocal_share(part, match, layout.reverse) for part in (match.residual * match.window, rough))
+    echo, rough_echo = (
+        reciprocal_share(part, match, layout.reverse) for part in (match.residual * match.window, rough)
+    )
     limit = limits.short_drift + margin
     has_echo = unexcused & (echo > limit) & (rough_echo > np.minimum(echo / 2, limit))
 

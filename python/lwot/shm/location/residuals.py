@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ...data import Fault
+from ...data import Dataset, Fault
 from ..detect.alignment import warped
 from ..detect.detector import Detector
 from ..detect.envelopes import PER_CYCLE, TINY, USUAL_GATE, Band, Waves, mean_over, median_over, power_of
@@ -34,8 +34,9 @@ class Residuals(NamedTuple):
     noise: NDArray[np.float32]  # (records, paths): its share of the power
 
 
-def residuals_of(detector: Detector, waves: Waves, own: Waves | None, verdicts: Verdicts) -> Residuals:
+def residuals_of(detector: Detector, data: Dataset, waves: Waves, verdicts: Verdicts) -> Residuals:
     """Without the paths that the detector left out, or those of a weak transducer."""
+    own = detector.band.baselines(data)
     is_weak = verdicts.weak @ detector.layout.touches
     waves = waves._replace(faults=np.where(is_weak, np.int8(Fault.DEAD), verdicts.match.faults))
     plain = match_pool(waves, detector.measured, thermal=False)
@@ -43,8 +44,11 @@ def residuals_of(detector: Detector, waves: Waves, own: Waves | None, verdicts: 
         warmed = match_pool(waves, detector.candidates, detector.allowed(waves), thermal=False)
         rows = warmed.share.sum(1) < _LEFT_BY_TWIN * plain.share.sum(1)
         plain = replaced(plain, rows, taken(warmed, rows))
-    is_of_pool = detector.coupons is None and not is_weak.any()
-    full = verdicts.match if is_of_pool and own is None else match_pool(waves, detector.candidates, detector.allowed(waves))
+    full = (
+        verdicts.match
+        if own is None and not is_weak.any()
+        else match_pool(waves, detector.candidates, detector.allowed(waves))
+    )
     if own:
         own_plain, own_full = (match_own(waves, own, thermal) for thermal in (False, True))
         # A record that only repeats its own baseline is damaged, if at all, beside the pool.
