@@ -55,6 +55,8 @@ def commands_table():
     }
     files |= {f"t{number}": target[[number]].changed(labels=None) for number in range(100)}
     files["coupons"] = lwot.waves.simulate("C3", 0, healthy=4)
+    files["healthy"] = lwot.waves.simulate("C0", 0, healthy=1)
+    files["c0"] = lwot.waves.simulate("C0", 1).changed(baselines=None)
     rows = []
     with tempfile.TemporaryDirectory() as folder:
         for name, data in files.items():
@@ -69,6 +71,12 @@ def commands_table():
                 "train source.h5 target.h5 --recipe paper -o paper",
                 1,
             ),
+            ("`lwot train`, a detector of C0", "train healthy.h5 -o detector", 3),
+            (
+                "`lwot predict --no-report`, 1 record, that detector",
+                "predict detector c0.h5 -o out.csv --no-report",
+                5,
+            ),
             ("`lwot predict`, 1 record, with its report", "predict imaging one.h5 -o out.csv", 1),
             ("`lwot predict`, 10,000 records, with their report", "predict imaging many.h5 -o out.csv", 1),
             ("`lwot fleet --steps 20`, 10 targets", fleet(10), 1),
@@ -80,6 +88,11 @@ def commands_table():
                 lambda c=command: subprocess.run(c, cwd=folder, check=True, capture_output=True), repeats
             )
             rows.append([title, f"{three_digits(seconds)} s"])
+        detector = lwot.load_model(Path(folder) / "detector")
+        seconds = median_seconds(lambda: detector.predict(files["c0"]), 100)
+        rows.append(
+            ["`model.predict`, a detector of C0: 1 damaged record", f"{three_digits(1e3 * seconds)} ms"]
+        )
         for name, title in (
             ("lwot-demo/model.safetensors", "from a twin"),
             ("imaging", "from a source"),

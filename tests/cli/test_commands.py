@@ -67,7 +67,12 @@ def test_evaluate(run):
 
 
 def test_demo(run):
-    assert "First in record month 6" in run("demo --steps 20")
+    assert run("demo --steps 20").count("damage found") == 1
+    states = [
+        row["state"] for row in csv.DictReader(Path("lwot-demo/predictions.csv").read_text().splitlines())
+    ]
+    print(states)
+    assert states == ["healthy"] * 5 + ["changed"] + ["damaged"] * 6  # a severity of 0.2 is within drift
     run("predict lwot-demo/model.safetensors lwot-demo/C2-year.h5 -o again.csv")
     assert Path("again.csv").read_text() == Path("lwot-demo/predictions.csv").read_text()
 

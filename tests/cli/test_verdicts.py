@@ -102,7 +102,7 @@ def test_only_a_healthy_record_becomes_a_baseline_unasked(run, states, data):
 
 def test_a_refused_record_does_not_stop_the_others(run):
     assert "record healthy2-big1/2 is damaged" in run(
-        "baseline m healthy2-big1.npz undated-healthy.npz", fails=True
+        "baseline m absent.npz healthy2-big1.npz undated-healthy.npz", fails=True
     )
     assert ("commissioning", "judged healthy") in [(each.name, each.origin) for each in baselines()]
     assert "healthy2-big1/2" not in [each.name for each in baselines()]

@@ -167,6 +167,29 @@ def test_files_of_version_2_still_open():
         np.testing.assert_allclose(predictions.estimates[1], estimates, atol=1e-4)
 
 
+def test_a_model_of_version_2_takes_the_new_rules(tmp_path):
+    model, data = lwot.load_model(STORED / "twin-v2.safetensors"), lwot.load(STORED / "data-v2.h5")
+    assert "4 held-out healthy records" in model.describe()[1]
+    assert {baseline.origin for baseline in model.detector.pool.baselines} == {"a model of version 2"}
+    with pytest.raises(lwot.InputError, match="record hit is damaged"):
+        model.with_baselines(data[1].changed(labels=None))
+    model.save(tmp_path / "model")
+    saved = lwot.load_model(tmp_path / "model")
+    np.testing.assert_array_equal(saved.detector.warmed.envelopes, model.detector.warmed.envelopes)
+    for name in ("estimates", "thresholds", "states"):
+        np.testing.assert_array_equal(getattr(saved.predict(data), name), getattr(model.predict(data), name))
+
+
+def test_files_of_version_3_still_open():
+    model, data = lwot.load_model(STORED / "detector-v3.safetensors"), lwot.load(STORED / "data-v3.h5")
+    assert (data.cycles, data.names.tolist()) == (4, ["sound", "cold", "hit"])
+    assert model.predict(data).states == ["healthy", "changed", "damaged"]
+    pool = model.detector.pool
+    assert [(change.action, change.name) for change in pool.log] == [("left out", "5"), ("added", "warm")]
+    assert (pool.baselines[-1].origin, pool.baselines[-1].time) == ("accepted", "2026-07-01T00:00:00.000")
+    assert pool.waves.celsius[-1] == 30
+
+
 @pytest.mark.parametrize("recipe", ["waves", "paper"])
 def test_tune_goes_on_and_train_takes_its_result(run, damaged, recipe, threads):
     threads(1)

@@ -141,14 +141,23 @@ def _monitor(path: Path) -> "Monitor":
 
 
 def _with_records(monitor: "Monitor", paths: list[Path], accept: list[str]) -> tuple["Monitor", list[str]]:
-    """And why any were refused."""
-    from ..shm.baselines import offers
+    """And why any records or files were refused."""
+    from ..shm.baselines import named_records, offer
 
-    files = {name: lwot.data.DataFile(path, keep_going=True) for name, path in short_names(paths).items()}
-    refusals = []
-    for records, names in offers(files, accept):
-        monitor, admissions = monitor.offered(records, names, vouched=bool(accept))
-        refusals += [admission.refusal for admission in admissions if admission.refusal]
+    files, refusals = {}, []
+    for name, path in short_names(paths).items():
+        try:
+            files[name] = lwot.data.DataFile(path, keep_going=True)
+        except InputError as error:
+            refusals.append(str(error))
+    if accept and refusals:  # a name could be of a record in the file that failed
+        raise InputErrors("the data", refusals)
+    for name, rows in (named_records(files, accept) if accept else dict.fromkeys(files)).items():
+        try:
+            monitor, admissions = monitor.offered(*offer(name, files[name], rows), vouched=bool(accept))
+            refusals += [admission.refusal for admission in admissions if admission.refusal]
+        except InputError as error:
+            refusals.append(f"{name}: {error}")
     return monitor, refusals
 
 

@@ -1,6 +1,7 @@
 """Which of a user's records are offered to a model as baselines, and what becomes of each."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -32,38 +33,34 @@ def admitted(
     ]
 
 
-def offers(files: Mapping[str, DataFile], accept: Sequence[str]) -> Iterator[tuple[Dataset, list[str]]]:
-    """Each file's records that are offered, and their names.
-
-    They are those that `accept` names, as RECORD or DATA/RECORD. With none named, they are those marked healthy,
-    or else all that are unlabelled.
-    """
-    names = {short: file.description.record_names().tolist() for short, file in files.items()}
-    named: dict[str, set[int]] = {short: set() for short in files}
-    for wanted in accept:
-        found = [
-            (short, row)
-            for short in files
-            for row, name in enumerate(names[short])
-            if wanted in (name, f"{short}/{name}")
-        ]
-        if not found:
-            raise InputError(f"no record is named '{wanted}': lwot predict lists their names")
-        if len(found) > 1:
-            raise InputError(f"{len(found)} records are named '{wanted}': give DATA/RECORD, or one data set")
-        named[found[0][0]].add(found[0][1])
+def named_records(files: Mapping[str, DataFile], names: Sequence[str]) -> dict[str, list[int]]:
+    """For each file that has any, the rows of these records. A name is RECORD, or DATA/RECORD."""
+    places = defaultdict(list)
     for short, file in files.items():
-        rows = sorted(named[short]) if accept else _by_default(file)
-        if rows:
-            prefix = f"{short}/" if file.description.names is None else ""
-            yield file[rows], [prefix + names[short][row] for row in rows]
+        for row, record in enumerate(file.description.record_names().tolist()):
+            places[record].append((short, row))
+            places[f"{short}/{record}"].append((short, row))
+    rows = defaultdict(list)
+    for name in dict.fromkeys(names):
+        if not places[name]:
+            raise InputError(f"no record is named '{name}': lwot predict lists their names")
+        if len(places[name]) > 1:
+            raise InputError(
+                f"{len(places[name])} records are named '{name}': give DATA/RECORD, or one data set"
+            )
+        short, row = places[name][0]
+        rows[short].append(row)
+    return rows
 
 
-def _by_default(file: DataFile) -> list[int]:
-    marked = file.description.healthy
-    if marked is not None and marked.any():
-        return np.flatnonzero(marked).tolist()
-    unlabelled = np.setdiff1d(np.arange(len(file)), file.description.labelled())
-    if not len(unlabelled):
-        raise InputError(f"{file.path} has no healthy records: all are labelled as damaged")
-    return unlabelled.tolist()
+def offer(short: str, file: DataFile, rows: list[int] | None) -> tuple[Dataset, list[str]]:
+    """Those records, and their names. By default those marked healthy, or else all that are unlabelled."""
+    data = file.description
+    if rows is None:
+        is_marked = data.healthy is not None and data.healthy.any()
+        unlabelled = np.setdiff1d(np.arange(len(file)), data.labelled())
+        rows = np.flatnonzero(data.healthy).tolist() if is_marked else unlabelled.tolist()  # type: ignore[arg-type]
+    if not rows:
+        raise InputError("it has no healthy records: all are labelled as damaged")
+    prefix = f"{short}/" if data.names is None else ""  # a bare number would say nothing in the list
+    return file[rows], [prefix + name for name in data.record_names()[rows].tolist()]

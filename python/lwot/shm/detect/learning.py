@@ -26,11 +26,12 @@ def detector_of(data: Dataset, limits: Limits | None = None) -> Detector:
     """From the data's records that are marked healthy, and its baselines."""
     limits = limits or Limits()
     marked = np.arange(0) if data.healthy is None else np.flatnonzero(data.healthy)
-    healthy = data[marked[_evenly(len(marked))]] if len(marked) else None
+    marked = marked[_evenly(len(marked))]
+    healthy = data[marked] if len(marked) else None
     band = Band.of(data, healthy.signals[0] if healthy else data.required_baselines()[0])
     parts = []
     if healthy:
-        names = data.record_names()[marked[_evenly(len(marked))]].tolist()
+        names = data.record_names()[marked].tolist()
         parts.append(Pool.of_signals(band, healthy, names, Origin.TRAINING))
     if data.baselines is not None:
         parts.append(Pool.of_baselines(band, data))
@@ -61,23 +62,16 @@ def calibrated(detector: Detector) -> Detector:
     """With its threshold from its own baselines: whole visits are held out if they can be, or else records."""
     if detector.coupons is not None:  # one coupon says nothing of how well another repeats
         return detector
-    pool = detector.pool
+    pool, records = detector.pool, np.arange(len(detector.pool))
+    trials = [(Basis.RECORDS, records)]
+    if (visits := pool.visits()).any():
+        trials.append((Basis.VISITS, visits))
+    elif not np.isnat(times := pool.times()).all():
+        trials.append((Basis.BLOCKS, _folds(np.argsort(np.argsort(times, kind="stable")))))
+    # Each trial's threshold says which records are too odd to count in the next.
     detector = detector.changed(repeats=uncalibrated(detector.band, pool, detector.limits).repeats)
-    times, visits = pool.times(), pool.visits()
-    is_dated = not np.isnat(times).all()
-    if is_dated and not visits.any():
-        ranks = np.argsort(np.argsort(times, kind="stable"))
-        wider = Basis.BLOCKS, ranks * min(len(pool), _MOST_FOLDS) // len(pool)
-    else:
-        wider = Basis.VISITS, visits
-    records = np.arange(len(pool))
-    if repeats := _held_out(detector, Basis.RECORDS, records, records):
-        detector = detector.changed(repeats=repeats)
-    if is_dated:
-        basis, parts = wider
-        folds = parts * min(parts.max() + 1, _MOST_FOLDS) // (parts.max() + 1)
-        if repeats := _held_out(detector, basis, parts, folds):
-            detector = detector.changed(repeats=repeats)
+    for basis, parts in trials:
+        detector = detector.changed(repeats=_held_out(detector, basis, parts) or detector.repeats)
     return detector
 
 
@@ -158,12 +152,13 @@ def _with_pool(detector: Detector, pool: Pool) -> Detector:
     return calibrated(detector)
 
 
-def _held_out(detector: Detector, basis: Basis, parts: NDArray, folds: NDArray) -> Repeatability | None:
+def _held_out(detector: Detector, basis: Basis, parts: NDArray) -> Repeatability | None:
     """From each baseline against those of the other folds; None if fewer than two parts can tell.
 
     One cannot tell if it is damaged beside the others, or too far from them in temperature. It would raise the
     threshold for records that are neither.
     """
+    folds = parts if basis is Basis.RECORDS else _folds(parts)
     if not folds.any():
         return None
     limits = detector.limits
@@ -212,6 +207,12 @@ def _typical_first(detector: Detector) -> Detector:
     typical = np.lexsort((detector.measured.between.mean(1), faults))[0]
     order = np.r_[typical, np.delete(np.arange(len(faults)), typical)]
     return detector.changed(pool=detector.pool.take(order))
+
+
+def _folds(parts: NDArray) -> NDArray[np.intp]:
+    """Runs of neighbouring parts, since drift makes a visit like the next."""
+    count = parts.max() + 1
+    return parts * min(count, _MOST_FOLDS) // count
 
 
 def _evenly(count: int) -> NDArray[np.intp]:

@@ -97,11 +97,12 @@ class Pool:
         return np.array([baseline.time for baseline in self.baselines], "datetime64[ms]")
 
     def visits(self) -> NDArray[np.intp]:
-        """Each baseline's visit, numbered in order of time. Those with no time come last, one a visit."""
+        """Each baseline's visit, numbered in order of time. One with no time cannot claim a visit of its own,
+        so it is of the first."""
         times = self.times()
-        order = np.argsort(times, kind="stable")
-        visits = np.empty(len(self), np.intp)
-        visits[order] = np.r_[0, np.cumsum(~(np.diff(times[order]) <= VISIT))]
+        order = np.argsort(times, kind="stable")[: np.count_nonzero(~np.isnat(times))]
+        visits = np.zeros(len(self), np.intp)
+        visits[order[1:]] = np.cumsum(np.diff(times[order]) > VISIT)
         return visits
 
 

@@ -30,10 +30,10 @@ class Limits:
     # By how many kelvin a stated temperature may be off. This is a choice, for a thermometer beside the panel.
     thermometer: float = 2.0
     # Where temperature changed, what a stretch left over what it took away. On six simulated panels, the
-    # geometric mean of the best and the median path's was at most 1.0, and the worst path's 5.1. On the
+    # geometric mean of the best and the median path's was at most 1.04, and the worst path's 7.7. On the
     # aluminium plate's one path it was 1.9.
-    stretch_leaves: float = 1.2
-    stretch_leaves_worst: float = 8.0
+    stretch_leaves: float = 1.3
+    stretch_leaves_worst: float = 15.0
     stretch_leaves_alone: float = 3.0
     # A share, before the stretch, beyond which no temperature is inferred. That plate reached 0.26 in 15 K.
     unlike: float = 0.35

@@ -58,15 +58,16 @@ def _shown(match: Match, one_pair: NDArray, limits: Limits) -> NDArray:
     """
     noise = match.noise + match.baseline_noise
     is_changed = match.plain_share > _ABOVE_NOISE * noise
-    # The benefit of the doubt that noise leaves shrinks as an echo grows, so noise cannot undo that.
-    rest = np.sqrt(np.maximum(match.plain_share - match.stretch_like - noise, 0)) - np.sqrt(noise) / 2
-    left = np.maximum(rest, 0) ** 2 / (match.stretch_like + TINY)
+    # A stretch takes two of the free values from any residual, which is much in a short window.
+    rest = np.maximum(match.plain_share - match.stretch_like - noise, 0)
+    by_chance = 2 * rest / np.maximum(match.freedom - 2, 1)
+    left = (rest + by_chance) / np.maximum(match.stretch_like - by_chance, TINY)
     best = np.where(is_changed, left, left.max(1, keepdims=True)).min(1)
     typical = np.sqrt(best * median_over(left, is_changed))
     is_thermal = typical < np.where(one_pair, limits.stretch_leaves_alone, limits.stretch_leaves)
     is_thermal &= (left * is_changed).max(1) < limits.stretch_leaves_worst
     # On one pair, an echo that outgrows the baseline could pass for it, but for its size.
     gains = np.log(np.abs(match.gains) + TINY) / np.log(1000)
-    growth = np.where(one_pair[:, None], np.maximum(1000 ** (gains - np.rint(gains)), 1), 1)
+    growth = np.where(one_pair[:, None], np.maximum(1000 ** (gains - np.ceil(gains - 0.75)), 1), 1)
     is_thermal &= (match.plain_share * growth**2).max(1) < limits.unlike
     return 2 * match.plain_share * is_thermal[:, None]

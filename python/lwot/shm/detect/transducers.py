@@ -49,12 +49,12 @@ class Layout:
         on, off = self.touches & match.usable[:, None], ~self.touches & match.usable[:, None]
         can_tell = (self.pairs(on) > 1) & off.any(2)
         gains = log_gains[:, None] - mean_over(log_gains[:, None], off)[..., None]
-        is_weak = ((gains < -gain_limit) | ~on).all(2) & can_tell
-
         regained = np.abs(gains) > gain_limit
         # One disc's paths pull the common stretch, so the others are read at their own.
         shares, thresholds = match.own_share[:, None], thresholds[:, None]
         least = np.where(on, shares, np.inf).min(2, keepdims=True)
         is_quiet = (shares <= np.maximum(thresholds, confined * least)) & ~regained
         is_confined = np.where(on, (shares > thresholds) | regained, is_quiet | ~off).all(2) & can_tell
+        # Damage beside a disc weakens it too, so with other changes about, it must be twice as clear.
+        is_weak = ((gains < -gain_limit * np.where(is_confined, 1, 2)[..., None]) | ~on).all(2) & can_tell
         return is_weak, is_confined

@@ -111,7 +111,7 @@ def decide(
         reciprocal_share(part, match, layout.reverse) for part in (match.residual * match.window, rough)
     )
     limit = limits.short_drift + margin
-    has_echo = unexcused & (echo > limit) & (rough_echo > np.minimum(echo / 2, limit))
+    has_echo = unexcused & (echo > limit) & (rough_echo > np.minimum(np.sqrt(echo * limit) / 2, limit))
 
     # The first that holds is the reason.
     tests = {
