@@ -67,12 +67,11 @@ def test_evaluate(run):
 
 
 def test_demo(run):
-    assert run("demo --steps 20").count("damage found") == 1
+    assert "First in record month 9" in run("demo --steps 20")
     states = [
         row["state"] for row in csv.DictReader(Path("lwot-demo/predictions.csv").read_text().splitlines())
     ]
-    print(states)
-    assert states == ["healthy"] * 5 + ["changed"] + ["damaged"] * 6  # a severity of 0.2 is within drift
+    assert states == ["healthy"] * 5 + ["changed"] * 3 + ["damaged"] * 4  # at first it is within drift
     run("predict lwot-demo/model.safetensors lwot-demo/C2-year.h5 -o again.csv")
     assert Path("again.csv").read_text() == Path("lwot-demo/predictions.csv").read_text()
 

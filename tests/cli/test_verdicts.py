@@ -1,4 +1,4 @@
-"""States and baselines, through the commands. tests/cases holds simulated records of the walkthrough's panel."""
+"""States and baselines, through the commands. tests/cases holds a small panel's simulated records."""
 
 import csv
 import json
@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import threading
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -148,10 +149,8 @@ def test_two_writers_lose_nothing(monkeypatch):
     both_have_read, save = threading.Barrier(2), Monitor.save
 
     def late_save(monitor, path):
-        try:
+        with suppress(threading.BrokenBarrierError):
             both_have_read.wait(1)
-        except threading.BrokenBarrierError:
-            pass
         save(monitor, path)
 
     monkeypatch.setattr(Monitor, "save", late_save)

@@ -16,9 +16,7 @@ def test_false_alarms_and_finds_at_30_db(commissioned):
     model = lwot.train(None, data[-commissioned:])
     assert ("noise alone" if commissioned == 1 else "20 held-out healthy records") in model.describe()[1]
     states = model.predict(data[:1300]).states
-    print(
-        f"of 300 damages {Counter(map(str, states[:300]))}; of 1,000 healthy {Counter(map(str, states[300:]))}"
-    )
+    print(f"damages {Counter(map(str, states[:300]))}; healthy {Counter(map(str, states[300:]))}")
     assert set(states[:300]) == {"damaged", "changed"}
     assert states[:300].count("damaged") >= 210  # the others are no larger than a measured plate's drift
     assert states[300:].count("healthy") >= 990

@@ -249,14 +249,14 @@ def test_a_state_does_not_depend_on_the_other_records(detector, later, damaged, 
     assert detector.judge(data[0].changed(frequency=5e4)).state == "unusable"
 
 
-def drifting(wave, visits, repeats, seed):
-    """Each visit has its own gains, trigger, slow change of gain and faint echo; each record its own noise."""
+def drifting(wave, visits, repeats, seed, echo=0.005):
+    """Each visit has its own gains, trigger, slow change of gain and faint echo."""
     random, samples = np.random.default_rng(seed), wave.shape[1]
     shape = visits, len(wave), 1
     delays = np.exp(-2j * np.pi * np.fft.rfftfreq(2 * samples) * random.normal(0, 0.2, shape))
     waves = np.fft.irfft(np.fft.rfft(wave, 2 * samples) * delays)[..., :samples]
     waves *= random.normal(1, 0.02, shape) + random.normal(0, 0.03, shape) * np.linspace(-1, 1, samples)
-    waves += random.normal(0, 0.005, shape) * np.roll(wave, 37, 1)
+    waves += random.normal(0, echo, shape) * np.roll(wave, 37, 1)
     times = np.datetime64("2026-01-01T00:00") + np.arange(visits)[:, None] * 1440 + np.arange(repeats)
     return waves.repeat(repeats, 0) + noise(wave, visits * repeats, seed + 1), times.ravel()
 
@@ -273,6 +273,15 @@ def test_the_rate_of_false_alarms_holds_on_later_visits(clean, rate, repeats):
         rates.append(1 - model.predict(later).states.count("healthy") / len(later))
     print(rates)
     assert rate / 2 < np.mean(rates) < 2 * rate
+
+
+@pytest.mark.parametrize("visits", [12, 300])
+def test_a_rig_that_drifts_more_than_the_measured_plates_learns_that(clean, visits):
+    signals, times = drifting(clean.baselines[0], visits, 2, 0, echo=0.04)
+    model = trained(clean, signals, 0.1, times=times)
+    states = model.predict(records(clean, drifting(clean.baselines[0], 1000, 1, 100, echo=0.04)[0])).states
+    assert 800 < states.count("healthy") < 980
+    assert states.count("damaged") < 10
 
 
 def test_few_visits_claim_no_more_than_they_show(clean):
@@ -301,7 +310,7 @@ def test_a_slow_damage_cannot_enter_in_steps(clean):
 
 
 def test_a_full_pool_keeps_what_was_vouched_for(clean, monkeypatch):
-    monkeypatch.setattr("lwot.shm.detect.learning.MOST_BASELINES", 10)
+    monkeypatch.setattr("lwot.shm.detect.changes.MOST_BASELINES", 10)
     wave = clean.baselines[0]
     first = trained(clean, wave + noise(wave, 8, 0))
     pool = first.with_baselines(records(clean, wave + noise(wave, 5, 1))).detector.pool

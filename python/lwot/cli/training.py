@@ -61,7 +61,7 @@ def index(
     else:
         print(
             f"Structural Index: {value:.3f}, within {TRANSFER_INDEX}. No transfer is needed: "
-            f"lwot train SOURCE TARGET --method source-only -o MODEL gives the source's network the target's baselines"
+            f"lwot train SOURCE TARGET --method source-only -o MODEL will do"
         )
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..data import DataFile, Dataset
 from ..errors import InputError
-from .detect import learning
+from .detect import changes
 from .detect.detector import Detector
 from .detect.verdicts import State
 from .notes import notes_of, refusal
@@ -25,7 +25,7 @@ def admitted(
 ) -> tuple[Detector, list[Admission]]:
     if len(labelled := data.labelled()):
         raise InputError(f"record {names[labelled[0]]} has labels of damage, so it cannot be a baseline")
-    wider, verdicts, is_held = learning.offered(detector, data, names, vouched)
+    wider, verdicts, is_held = changes.offered(detector, data, names, vouched)
     outcomes = zip(names, verdicts.states, notes_of(detector, verdicts), is_held, strict=True)
     return wider, [
         Admission(name, state, "" if held else refusal(name, state, "; ".join(note)))

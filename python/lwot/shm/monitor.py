@@ -11,7 +11,7 @@ from ..array_file import Arrays, Settings, prefixed, under
 from ..data import Dataset
 from ..errors import InputError
 from .baselines import Admission, admitted
-from .detect import learning
+from .detect import changes
 from .detect.detector import Detector
 from .detect.envelopes import Waves, as_real
 from .detect.storage import contents_of, detector_from
@@ -99,13 +99,13 @@ class Monitor(Model):
 
     def without_baselines(self, ids: Collection[str]) -> "Monitor":
         ids = [ids] if isinstance(ids, str) else ids
-        return dataclasses.replace(self, detector=learning.without(self.detector, ids))
+        return dataclasses.replace(self, detector=changes.without(self.detector, ids))
 
     def with_changes_of(self, earlier: Model) -> "Monitor":
         """With the baselines that were added to an earlier model of these records, or removed from it."""
         if not isinstance(earlier, Monitor):
             return self
-        return dataclasses.replace(self, detector=learning.with_changes_of(self.detector, earlier.detector))
+        return dataclasses.replace(self, detector=changes.with_changes_of(self.detector, earlier.detector))
 
     def check(self, data: Dataset, on_source: bool) -> None:
         if on_source:

@@ -53,9 +53,7 @@ def described(detector: Detector) -> list[str]:
     pool, repeats, rate = detector.pool, detector.repeats, detector.limits.false_alarms
     lines = [f"It judges records against {len(pool)} baseline(s)."]
     if detector.coupons is not None:
-        lines = [
-            f"Its {len(pool)} baselines are a batch of coupons, so it judges a record against its own baseline."
-        ]
+        lines = [f"Its {len(pool)} baselines are a batch of coupons, so it judges a record against its own."]
     aim = f"It aims to call all but {100 * rate:.3g}% of healthy records healthy."
     if repeats.basis is Basis.NOISE:
         lines.append(
@@ -65,10 +63,9 @@ def described(detector: Detector) -> list[str]:
         shown = "are enough to show that"
         if repeats.least_rate > rate:
             shown = f"can show no rate under {repeats.least_rate:.1%}"
+        parts = _HELD_OUT[repeats.basis]
         later = "" if repeats.basis is Basis.VISITS else " Records of one visit say little of later ones."
-        lines.append(
-            f"{aim} Its threshold comes from {repeats.count} {_HELD_OUT[repeats.basis]}, which {shown}.{later}"
-        )
+        lines.append(f"{aim} Its threshold comes from {repeats.count} {parts}, which {shown}.{later}")
     held = set(pool.ids)
     odd = [change.name for change in pool.log if change.action is Action.LEFT_OUT and change.id not in held]
     if odd:

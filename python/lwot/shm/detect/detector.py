@@ -29,7 +29,7 @@ class Detector:
     pool: Pool  # the most typical baseline is its first
     repeats: Repeatability
     limits: Limits
-    # For a batch of coupons, each with a baseline of its own: the greatest mismatch of a new one's with the pool.
+    # For a batch of coupons, each with its own baseline: the most that a new one's may mismatch the pool.
     coupons: float | None = None
     warmed: Waves | None = None  # the first baseline, as a twin moves it in temperature
     twin_error: float = 0.0  # the share of such a move that may be left over
@@ -92,7 +92,7 @@ class Detector:
         return self._decided(match, Gaps.of(waves.celsius, own.celsius[:, None], self.limits))
 
     def is_other_structure(self, own: Waves) -> bool:
-        """Whether all of a data set's own baselines are far from the pool, for no reason that is allowed for."""
+        """Whether all of a data set's own baselines are far from the pool, even with every allowance."""
         limit = max(self.limits.other_structure, (self.coupons or 0) / 2)
         if self.mismatch(own).min() <= limit:
             return False
@@ -143,7 +143,7 @@ class Detector:
 
 
 def lost_paths(match: Match, limits: Limits) -> NDArray[np.int8]:
-    """The faults that samples alone do not show: a path that has no wave, or far more noise than its baseline."""
+    """The faults that show only beside a baseline: a path that has no wave, or far more noise."""
     power = 1 + match.share
     noise = match.noise / power
     is_noisy = noise > np.maximum(limits.noise_rise * match.baseline_noise, limits.short_drift)
@@ -151,6 +151,11 @@ def lost_paths(match: Match, limits: Limits) -> NDArray[np.int8]:
     has_faded = (levels < _FADED**2 * levels.max(1, keepdims=True)) & (match.share > 1)
     is_dead = has_faded | (noise > _ONLY_NOISE) | (levels < TINY)
     return (np.where(is_dead, Fault.DEAD, Fault.NOISY * is_noisy) * match.usable).astype(np.int8)
+
+
+def with_lost_paths(waves: Waves, limits: Limits) -> Waves:
+    """For a new baseline: with the faults that it shows beside itself."""
+    return waves._replace(faults=waves.faults | lost_paths(match_own(waves, waves, thermal=False), limits))
 
 
 def _worse(verdicts: Verdicts, rows: NDArray, others: Verdicts) -> Verdicts:

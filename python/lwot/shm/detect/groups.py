@@ -14,7 +14,7 @@ _COUPONS_MARGIN = 3.0  # over the greatest mismatch of a coupon with its nearest
 
 
 class Groups:
-    """Baselines that drift could link are one group, so that the repeats of a damaged state do not excuse it."""
+    """Baselines that drift could link are one group, so that repeats of a damage do not excuse it."""
 
     def __init__(self, detector: Detector) -> None:
         self._detector, waves = detector, detector.pool.waves
@@ -28,9 +28,13 @@ class Groups:
         """The baselines of any minority that the others call damaged or unusable. Some group always stays."""
         if len(self._sizes) == 1:
             return np.zeros(len(self.numbers), bool)
-        is_unlike = self._verdicts.are(State.DAMAGED) | self._verdicts.are(State.UNUSABLE)
-        is_minority = (2 * self._sizes < len(self.numbers)) | (self._sizes == 1)
-        is_odd = is_minority & (2 * np.bincount(self.numbers, is_unlike) > self._sizes)
+        verdicts = self._verdicts
+        is_minority = ((2 * self._sizes < len(self.numbers)) | (self._sizes == 1))[self.numbers]
+        is_unlike = is_minority & (verdicts.are(State.DAMAGED) | verdicts.are(State.UNUSABLE))
+        is_slight = is_minority & (verdicts.reasons == Reason.SCATTERER)
+        if is_slight.mean() > 0.5 and len(self._sizes) > 2:  # what most visits show is this rig's drift
+            is_unlike &= ~is_slight
+        is_odd = 2 * np.bincount(self.numbers, is_unlike) > self._sizes
         if is_odd.all():
             is_odd[self._sizes.argmax()] = False
         return is_odd[self.numbers]

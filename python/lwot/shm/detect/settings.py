@@ -1,6 +1,6 @@
 """Every limit that decides a state, with the measurement behind it. A model keeps its own copy.
 
-A share is a residual's power over its baseline's, on one path. docs/detector.md credits the measured plates.
+A share is a residual's power over its baseline's, on one path. docs/accuracy.md credits the measured plates.
 """
 
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ class Limits:
     # How far, for each kelvin, a wave's speed may stray from a common stretch. The measured aluminium plate
     # needs 1.9e-4, the measured composite 1.2e-4, and simulated laminates 0.9e-4.
     speed_per_kelvin: float = 3e-4
-    # By how many kelvin a stated temperature may be off. This is a choice, for a thermometer beside the panel.
+    # By how many kelvin a stated temperature may be off. A choice, for a thermometer beside the panel.
     thermometer: float = 2.0
     # Where temperature changed, what a stretch left over what it took away. On six simulated panels, the
     # geometric mean of the best and the median path's was at most 1.04, and the worst path's 7.7. On the

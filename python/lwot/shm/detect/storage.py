@@ -8,7 +8,7 @@ from ...array_file import Arrays, Settings, prefixed, under
 from .detector import Detector
 from .envelopes import Band, Waves
 from .groups import Groups
-from .learning import calibrated, uncalibrated
+from .holding_out import calibrated, uncalibrated
 from .pool import Action, Baseline, Change, Origin, Pool, id_of
 from .repeatability import Basis, Repeatability
 from .settings import Limits

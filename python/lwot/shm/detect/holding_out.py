@@ -1,0 +1,95 @@
+"""Finds a detector's threshold, by holding its baselines out from each other."""
+
+import dataclasses
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...data import Dataset
+from .detector import Detector
+from .envelopes import FREEDOM, PER_CYCLE, Band
+from .pool import Pool
+from .repeatability import Basis, Repeatability
+from .residuals import taken
+from .settings import Limits
+from .verdicts import Reason, State, Verdicts
+
+_MOST_FOLDS = 20
+_LEAST_TO_AGREE = 4  # parts, before what most of them show is taken for this rig's own drift
+
+
+def uncalibrated(band: Band, pool: Pool, limits: Limits) -> Detector:
+    """Its threshold comes from the noise alone."""
+    freedom = max(2, FREEDOM / PER_CYCLE * int(band.window.sum()) - 4)
+    return Detector(band, pool, Repeatability.of_noise(freedom, len(band.paths), limits), limits)
+
+
+def calibrated(detector: Detector) -> Detector:
+    """With its threshold from its own baselines: whole visits are held out if they can be."""
+    if detector.coupons is not None:  # one coupon says nothing of how well another repeats
+        return detector
+    pool, records = detector.pool, np.arange(len(detector.pool))
+    trials = [(Basis.RECORDS, records)]
+    if (visits := pool.visits()).any():
+        trials.append((Basis.VISITS, visits))
+    elif np.isnat(times := pool.times()).mean() < 0.5:
+        trials.append((Basis.BLOCKS, _folds(np.argsort(np.argsort(times, kind="stable")))))
+    # Each trial's threshold says which records are too odd to count in the next.
+    detector = detector.changed(repeats=uncalibrated(detector.band, pool, detector.limits).repeats)
+    for basis, parts in trials:
+        detector = detector.changed(repeats=_held_out(detector, basis, parts) or detector.repeats)
+    return detector
+
+
+def calibrated_on_pairs(detector: Detector, healthy: Dataset) -> Detector:
+    """For coupons: from healthy records, each against its own baseline."""
+    own = detector.band.baselines(healthy)
+    assert own
+    verdicts = detector.against_own(detector.band.signals(healthy), own)
+    tells = verdicts.are(State.HEALTHY) | (verdicts.reasons == Reason.SLIGHT)
+    tells &= (healthy.signals != healthy.baselines).any((1, 2))
+    if (count := int(tells.sum())) < 2:
+        return detector
+    return detector.changed(repeats=_repeatability(verdicts, tells, Basis.RECORDS, count, detector.limits))
+
+
+def _held_out(detector: Detector, basis: Basis, parts: NDArray) -> Repeatability | None:
+    """From each baseline against those of the other folds; None if fewer than two parts can tell.
+
+    One cannot tell if it is damaged beside the others, or too far from them in temperature. It would raise
+    the threshold for records that are neither.
+    """
+    folds = parts if basis is Basis.RECORDS else _folds(parts)
+    if not folds.any():
+        return None
+    limits, verdicts = detector.limits, detector.held_out(folds)
+    tells = _can_tell(verdicts, limits)
+    could_tell = tells | (verdicts.reasons == Reason.SCATTERER)
+    sizes = np.unique(parts[could_tell], return_counts=True)[1]
+    if (could_tell != tells).any() and len(sizes) >= _LEAST_TO_AGREE and 2 * sizes.max() < sizes.sum():
+        # The rig may drift more than the measured plates did. A few odd parts cannot move this quantile.
+        rough = dataclasses.replace(limits, false_alarms=float(np.clip(5 / len(sizes), 0.1, 0.5)))
+        repeats = _repeatability(verdicts, could_tell, basis, len(sizes), rough)
+        verdicts = detector.changed(repeats=repeats).held_out(folds)
+        tells = _can_tell(verdicts, limits)
+    count = len(np.unique(parts[tells]))
+    return _repeatability(verdicts, tells, basis, count, limits) if count > 1 else None
+
+
+def _can_tell(verdicts: Verdicts, limits: Limits) -> NDArray[np.bool_]:
+    is_thermal = ((verdicts.match.share > verdicts.thresholds) & (verdicts.thermal > limits.short_drift)).any(
+        1
+    )
+    return ~(is_thermal | verdicts.are(State.DAMAGED) | verdicts.are(State.UNUSABLE))
+
+
+def _repeatability(
+    verdicts: Verdicts, rows: NDArray, basis: Basis, count: int, limits: Limits
+) -> Repeatability:
+    return Repeatability.of(taken(verdicts.match, rows), verdicts.log_gains[rows], basis, count, limits)
+
+
+def _folds(parts: NDArray) -> NDArray[np.intp]:
+    """Runs of neighbouring parts, since drift makes a visit like the next."""
+    count = parts.max() + 1
+    return parts * min(count, _MOST_FOLDS) // count
