@@ -16,11 +16,11 @@ from ..detect.residuals import Match, match_own, match_pool, replaced, taken
 from ..detect.verdicts import Verdicts
 
 # An allowance is used if it leaves less than this share of the residual without it. On a small simulated
-# panel, allowing for everything doubled the miss, and the twin's baselines helped only up to 0.6.
+# panel, allowing for everything doubled the miss.
 _LEFT_BY_COMMON_GAIN = 0.3
 _LEFT_BY_GAINS = 0.12
 _LEFT_BY_TEMPERATURE = 0.3
-_LEFT_BY_TWIN = 0.6
+_SHRINKAGE = 0.3  # on that panel, the miss was about the same from 0.2 to 0.5
 _OWN_WITHIN = 1.5  # a record's own baseline shares its gain and its wiring, so another must be clearly better
 
 
@@ -42,8 +42,7 @@ def residuals_of(detector: Detector, data: Dataset, waves: Waves, verdicts: Verd
     plain = match_pool(waves, detector.measured, thermal=False)
     if detector.warmed:
         warmed = match_pool(waves, detector.candidates, detector.allowed(waves), thermal=False)
-        rows = warmed.share.sum(1) < _LEFT_BY_TWIN * plain.share.sum(1)
-        plain = replaced(plain, rows, taken(warmed, rows))
+        plain = _towards(plain, warmed)
     full = (
         verdicts.match
         if own is None and not is_weak.any()
@@ -65,6 +64,18 @@ def residuals_of(detector: Detector, data: Dataset, waves: Waves, verdicts: Verd
 def residuals_of_pairs(band: Band, waves: Waves, own: Waves) -> Residuals:
     """For simulated records, which have their own baselines and no pool."""
     return _least_allowance(band, waves, match_own(waves, own, thermal=False), match_own(waves, own))
+
+
+def _towards(plain: Match, warmed: Match) -> Match:
+    """Part of the way to a twin's baseline. Damage passes for some warming, so the move is shrunk by what it
+    leaves over what it explains, as a James-Stein estimate is."""
+    left = warmed.share.sum(1)
+    amounts = 1 - _SHRINKAGE * left / np.maximum(plain.share.sum(1) - left, TINY)
+    rows = amounts > 0
+    measured, moved = taken(plain, rows), taken(warmed, rows)
+    back = measured.reference * (measured.scale / moved.scale)[..., None] - moved.reference
+    reference = moved.reference + (1 - amounts[rows])[:, None, None] * back
+    return replaced(plain, rows, moved._replace(reference=reference))
 
 
 def _least_allowance(band: Band, waves: Waves, plain: Match, full: Match) -> Residuals:
