@@ -94,7 +94,7 @@ def trend_figure(history: History) -> Figure:
         axes.set(ylabel="score", yscale="log" if np.isfinite(predictions.scores).any() else "linear")
         axes.yaxis.set_major_formatter("{x:g}")
         axes.yaxis.set_minor_formatter("")
-        figure.legend(loc="outside upper center", ncols=5, frameon=False, handletextpad=0.3, columnspacing=1)
+        figure.legend(loc="outside upper center", ncols=3, frameon=False, handletextpad=0.3, columnspacing=1)
     for axes, column in zip(grid[count - len(others) :], others, strict=True):
         values = scale.shown(predictions.labels)[:, column]
         if predictions.low is not None and predictions.high is not None:
