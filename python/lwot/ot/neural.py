@@ -8,11 +8,12 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
+from ..array_file import load_arrays, save_arrays
 from ..errors import DivergenceError, InputError
 from ..files import FilePath
 from ..nn import ICNN
 from ..nn.devices import Device, usable_device
-from ..nn.storage import load_tensors, save_tensors, weights_of, with_weights
+from ..nn.storage import weights_of, with_weights
 from ..parts import Progress
 from .dual import invert, semi_dual
 from .frames import Frame, fit_frames
@@ -101,14 +102,14 @@ class NeuralTransport(nn.Module):
         return max(0.0, float(x.square().sum(1).mean() + y.square().sum(1).mean() - 2 * most_overlap + shift))
 
     def save(self, path: FilePath) -> None:
-        save_tensors(
+        save_arrays(
             weights_of(self), {"dim": self.dim, "hidden": self.hidden, "seed": self.seed}, path, KIND, VERSION
         )
 
     @classmethod
     def load(cls: type[Self], path: FilePath) -> Self:
-        return load_tensors(
-            lambda settings, tensors: with_weights(lambda: cls(**settings), tensors), path, KIND, VERSION
+        return load_arrays(
+            lambda settings, arrays: with_weights(lambda: cls(**settings), arrays), path, KIND, VERSION
         )
 
     def _start(self) -> tuple[ICNN, ICNN, torch.Generator]:

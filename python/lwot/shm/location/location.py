@@ -45,7 +45,7 @@ class Location(NamedTuple):
             "is_borrowed": self.is_borrowed,
             "adapted": bool(network.psi),
         }
-        return settings, {name: tensor.cpu().numpy() for name, tensor in weights_of(network).items()}
+        return settings, weights_of(network)
 
     @classmethod
     def rebuilt(cls, settings: Settings, arrays: Arrays, recipe: Recipe, device: Any) -> "Location":
@@ -57,6 +57,5 @@ class Location(NamedTuple):
                 [network.adapted(recipe) if settings["adapted"] else network] * len(arrays["first.weight"])
             )
 
-        weights = {name: torch.tensor(array) for name, array in arrays.items()}
-        estimator = Estimator(with_weights(build, weights).to(device), Tuning(**settings["tuning"]))
+        estimator = Estimator(with_weights(build, arrays).to(device), Tuning(**settings["tuning"]))
         return cls(Scene(**settings["scene"]), estimator, settings["basis"], settings["is_borrowed"])

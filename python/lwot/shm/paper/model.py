@@ -83,14 +83,12 @@ class PaperModel(Model, nn.Module):
         return Predictions(labels, self.scale.names, notes, labels)
 
     def contents(self) -> tuple[Settings, Arrays]:
-        weights = {name: tensor.cpu().numpy() for name, tensor in weights_of(self).items()}
-        return dataclasses.asdict(self.setup), weights
+        return dataclasses.asdict(self.setup), weights_of(self)
 
     @classmethod
     def rebuilt(cls, settings: Settings, arrays: Arrays, device: Device) -> "PaperModel":
         parts = {"recipe": Recipe, "window": Window, "scale": LabelScale}
         setup = Setup(**settings | {name: kind(**settings[name]) for name, kind in parts.items()})
-        tensors = {name: torch.tensor(array) for name, array in arrays.items()}
-        return with_weights(lambda: cls(setup, setup.network(), torch.empty(setup.recipe.steps)), tensors).to(
+        return with_weights(lambda: cls(setup, setup.network(), torch.empty(setup.recipe.steps)), arrays).to(
             device
         )
