@@ -12,6 +12,7 @@ from .units import show_hertz
 _BANDS = np.array([0.4, 0.7, 1.3, 1.6])  # over its centre: a burst's band, and its neighbours
 _CYCLES_TO_JUDGE, _SAMPLES_TO_JUDGE = 100, 2**16
 _LEAST_AT_RAIL = 4
+_OVERRANGE = 1e15  # no reading in any unit: instruments write the likes of 9.9e37 for one off their scale
 
 
 class Fault(IntEnum):
@@ -41,6 +42,7 @@ def faults_of(
     flat = signals.reshape(-1, signals.shape[-1])
     top, bottom = flat.max(1, keepdims=True), flat.min(1, keepdims=True)
     faults = np.where(top[:, 0] == bottom[:, 0], Fault.DEAD, Fault.NONE).astype(np.int8)
+    faults[np.maximum(top, -bottom)[:, 0] > _OVERRANGE] = Fault.CLIPPED
     at_rails = np.count_nonzero((flat == top) | (flat == bottom), axis=1)
     for row in np.flatnonzero((at_rails > _LEAST_AT_RAIL) & (faults == Fault.NONE)):
         values = flat[row]

@@ -29,7 +29,9 @@ def offered(
     if not vouched and judged.any() and not judged.all():
         judge = calibrated(detector.changed(pool=detector.pool.take(~judged)))
     verdicts = judge.against_pool(new.waves)
-    enters = ~verdicts.are(State.UNUSABLE) if vouched else verdicts.are(State.HEALTHY)
+    # Nothing has judged a path that it has lost.
+    is_whole = (verdicts.match.usable | ~judge.candidates.sound[verdicts.match.chosen]).all(1)
+    enters = ~verdicts.are(State.UNUSABLE) if vouched else verdicts.are(State.HEALTHY) & is_whole
     new = Pool(with_lost_paths(new.waves, detector.limits), new.baselines)
 
     pool = detector.pool

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...data import Dataset, Fault
-from .envelopes import TINY, Band, Waves, joined, mean_over, power_of
+from .envelopes import TINY, Band, Waves, joined, mean_over, median_over, power_of
 from .pool import Pool
 from .repeatability import Repeatability
 from .residuals import Match, match_own, match_pool, replaced, taken
@@ -21,6 +21,8 @@ from .verdicts import Reason, State, Verdicts, decide
 
 _FADED = 0.15  # of the strongest path's gain
 _ONLY_NOISE = 0.3  # of a path's power
+# Of a threshold, by a record's noise. 6 dB more noise gives 2.2; on simulated C0, damage first hid at 9 dB.
+_MOST_DULLING = 4.0
 
 
 @dataclass(frozen=True)
@@ -134,23 +136,48 @@ class Detector:
     def _matched(self, waves: Waves, matching: Callable[[Waves], Match]) -> Match:
         """Once more if a path proves to be lost, as it would spoil what the paths share."""
         match = matching(waves)
-        if (faults := lost_paths(match, self.limits)).any():
+        if (faults := np.maximum(lost_paths(match, self.limits), self._cut_off(match))).any():
             return matching(waves._replace(faults=np.where(faults, faults, waves.faults)))
         return match
 
+    def _cut_off(self, match: Match) -> NDArray[np.int8]:
+        """Paths that carry only a faint wave, unlike their own, as do all those of their actuator or sensor.
+
+        That is leakage into a loose wire. Between discs that work on other paths, it is a blocked wave.
+        """
+        levels = _levels(match)
+        has_faded = (levels < _FADED**2 * levels.max(1, keepdims=True)) & (match.share > 1) & match.usable
+        is_silent = ~((match.usable & ~has_faded) @ self._wires.T)
+        return (Fault.DEAD * (has_faded & (is_silent @ self._wires))).astype(np.int8)
+
+    @cached_property
+    def _wires(self) -> NDArray[np.bool_]:
+        """The paths that each loose wire would silence: a disc's, or several that it sends or hears."""
+        roles = np.concatenate([ends == self.layout.discs[:, None] for ends in np.transpose(self.band.paths)])
+        return np.concatenate([self.layout.touches, roles[roles.sum(1) > 1]])
+
     def _decided(self, match: Match, gaps: Gaps) -> Verdicts:
-        return decide(match, gaps, self._sound_paths, self.layout, self.repeats, self.limits)
+        verdicts = decide(match, gaps, self._sound_paths, self.layout, self.repeats, self.limits)
+        # Noise that could hide a damage does not stop a larger one from showing, but it shows no health.
+        is_keen = match.usable & (self.repeats.dulling(match, self.limits) < _MOST_DULLING)
+        is_dull = is_keen.sum(1) < self.limits.least_paths * self._sound_paths - 1e-9
+        reasons = np.where(is_dull & (verdicts.reasons == Reason.REPEATS), Reason.FEW_PATHS, verdicts.reasons)
+        return verdicts._replace(reasons=reasons)
 
 
 def lost_paths(match: Match, limits: Limits) -> NDArray[np.int8]:
     """The faults that show only beside a baseline: a path that has no wave, or far more noise."""
-    power = 1 + match.share
-    noise = match.noise / power
-    is_noisy = noise > np.maximum(limits.noise_rise * match.baseline_noise, limits.short_drift)
-    levels = power_of(match.gains) * power * match.usable
-    has_faded = (levels < _FADED**2 * levels.max(1, keepdims=True)) & (match.share > 1)
-    is_dead = has_faded | (noise > _ONLY_NOISE) | (levels < TINY)
+    noise, levels = match.noise / (1 + match.share), _levels(match)
+    # A path that has weakened has a larger share of noise, but no more noise.
+    weakening = np.minimum(levels / (median_over(levels, match.usable)[:, None] + TINY), 1)
+    is_noisy = noise * weakening > np.maximum(limits.noise_rise * match.baseline_noise, limits.short_drift)
+    is_dead = (noise > _ONLY_NOISE) | (levels < TINY)
     return (np.where(is_dead, Fault.DEAD, Fault.NOISY * is_noisy) * match.usable).astype(np.int8)
+
+
+def _levels(match: Match) -> NDArray:
+    """Each path's power, over its baseline's."""
+    return power_of(match.gains) * (1 + match.share) * match.usable
 
 
 def with_lost_paths(waves: Waves, limits: Limits) -> Waves:

@@ -118,7 +118,10 @@ class Band:
         rows = rows_of(self.paths, data)
         per_cycle = data.sampling_rate / self.frequency
         records = records[..., : self._samples(records.shape[2], per_cycle)]
-        faults = faults_of(records, per_cycle, self.cycles, marked)[:, rows]
+        faults = faults_of(records, per_cycle, self.cycles, marked)
+        if (is_clipped := faults == Fault.CLIPPED).any():  # a reading off the scale would overflow
+            records = np.where(is_clipped[..., None], 0, records)
+        faults = faults[:, rows]
         faults[faults == Fault.DRIVE] = Fault.NONE  # once gated, a pulse-echo path is like any other
 
         block = math.ceil(per_cycle / _MOST_SAMPLES_PER_CYCLE)

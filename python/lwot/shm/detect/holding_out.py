@@ -9,7 +9,7 @@ from ...data import Dataset
 from .detector import Detector
 from .envelopes import FREEDOM, PER_CYCLE, Band
 from .pool import Pool
-from .repeatability import Basis, Repeatability
+from .repeatability import Basis, Repeatability, outliers
 from .residuals import taken
 from .settings import Limits
 from .verdicts import Reason, State, Verdicts
@@ -28,17 +28,25 @@ def calibrated(detector: Detector) -> Detector:
     """With its threshold from its own baselines: whole visits are held out if they can be."""
     if detector.coupons is not None:  # one coupon says nothing of how well another repeats
         return detector
-    pool, records = detector.pool, np.arange(len(detector.pool))
-    trials = [(Basis.RECORDS, records)]
-    if (visits := pool.visits()).any():
-        trials.append((Basis.VISITS, visits))
-    elif np.isnat(times := pool.times()).mean() < 0.5:
-        trials.append((Basis.BLOCKS, _folds(np.argsort(np.argsort(times, kind="stable")))))
+    pool = detector.pool
     # Each trial's threshold says which records are too odd to count in the next.
     detector = detector.changed(repeats=uncalibrated(detector.band, pool, detector.limits).repeats)
-    for basis, parts in trials:
+    for basis, parts in _trials(pool):
         detector = detector.changed(repeats=_held_out(detector, basis, parts) or detector.repeats)
     return detector
+
+
+def outlying(detector: Detector) -> NDArray[np.bool_]:
+    """The baselines that repeat far worse than most, for no reason of temperature: a slight damage, say."""
+    basis, parts = _trials(detector.pool)[-1]
+    is_outlier = np.zeros(len(parts), bool)
+    if parts.any():
+        verdicts = detector.held_out(_folds_of(basis, parts))
+        is_odd = np.isin(verdicts.reasons, (Reason.SLIGHT, Reason.TRANSDUCER))
+        rows = is_odd | verdicts.are(State.HEALTHY)
+        if is_odd.any():
+            is_outlier[rows] = outliers(taken(verdicts.match, rows), detector.limits) & is_odd[rows]
+    return is_outlier
 
 
 def calibrated_on_pairs(detector: Detector, healthy: Dataset) -> Detector:
@@ -53,13 +61,23 @@ def calibrated_on_pairs(detector: Detector, healthy: Dataset) -> Detector:
     return detector.changed(repeats=_repeatability(verdicts, tells, Basis.RECORDS, count, detector.limits))
 
 
+def _trials(pool: Pool) -> list[tuple[Basis, NDArray]]:
+    """Ways to part the baselines, with the best last."""
+    trials = [(Basis.RECORDS, np.arange(len(pool)))]
+    if (visits := pool.visits()).any():
+        trials.append((Basis.VISITS, visits))
+    elif np.isnat(times := pool.times()).mean() < 0.5:
+        trials.append((Basis.BLOCKS, _folds(np.argsort(np.argsort(times, kind="stable")))))
+    return trials
+
+
 def _held_out(detector: Detector, basis: Basis, parts: NDArray) -> Repeatability | None:
     """From each baseline against those of the other folds; None if fewer than two parts can tell.
 
-    One cannot tell if it is damaged beside the others, or too far from them in temperature. It would raise
-    the threshold for records that are neither.
+    One cannot tell if it is damaged beside the others, too far from them in temperature, of another disc, or
+    an outlier. It would raise the threshold for records that are none of these.
     """
-    folds = parts if basis is Basis.RECORDS else _folds(parts)
+    folds = _folds_of(basis, parts)
     if not folds.any():
         return None
     limits, verdicts = detector.limits, detector.held_out(folds)
@@ -72,6 +90,8 @@ def _held_out(detector: Detector, basis: Basis, parts: NDArray) -> Repeatability
         repeats = _repeatability(verdicts, could_tell, basis, len(sizes), rough)
         verdicts = detector.changed(repeats=repeats).held_out(folds)
         tells = _can_tell(verdicts, limits)
+    if tells.any():
+        tells[tells] = ~outliers(taken(verdicts.match, tells), limits)
     count = len(np.unique(parts[tells]))
     return _repeatability(verdicts, tells, basis, count, limits) if count > 1 else None
 
@@ -80,13 +100,18 @@ def _can_tell(verdicts: Verdicts, limits: Limits) -> NDArray[np.bool_]:
     is_thermal = ((verdicts.match.share > verdicts.thresholds) & (verdicts.thermal > limits.short_drift)).any(
         1
     )
-    return ~(is_thermal | verdicts.are(State.DAMAGED) | verdicts.are(State.UNUSABLE))
+    is_other_disc = verdicts.reasons == Reason.TRANSDUCER
+    return ~(is_thermal | is_other_disc | verdicts.are(State.DAMAGED) | verdicts.are(State.UNUSABLE))
 
 
 def _repeatability(
     verdicts: Verdicts, rows: NDArray, basis: Basis, count: int, limits: Limits
 ) -> Repeatability:
     return Repeatability.of(taken(verdicts.match, rows), verdicts.log_gains[rows], basis, count, limits)
+
+
+def _folds_of(basis: Basis, parts: NDArray) -> NDArray:
+    return parts if basis is Basis.RECORDS else _folds(parts)
 
 
 def _folds(parts: NDArray) -> NDArray[np.intp]:

@@ -1,7 +1,5 @@
 """Makes a detector from a structure's first healthy records."""
 
-from collections import Counter
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -10,8 +8,9 @@ from ...errors import InputError
 from .detector import Detector, with_lost_paths
 from .envelopes import Band
 from .groups import Groups
-from .holding_out import calibrated, calibrated_on_pairs, uncalibrated
-from .pool import MOST_BASELINES, Action, Origin, Pool, id_of
+from .holding_out import calibrated, calibrated_on_pairs, outlying, uncalibrated
+from .pairing import Pairing
+from .pool import MOST_BASELINES, Action, Origin, Pool
 from .settings import Limits
 
 
@@ -34,32 +33,17 @@ def detector_of(data: Dataset, limits: Limits | None = None) -> Detector:
     if pool.waves.faults.all():
         raise InputError("every path of every healthy record is dead or clipped")
 
-    detector = uncalibrated(band, pool, limits)
-    coupons = Groups(detector).coupons(np.isin(pool.ids, _paired_baselines(data)))
+    detector, pairing = uncalibrated(band, pool, limits), Pairing(data)
+    coupons = Groups(detector).coupons(np.isin(pool.ids, pairing.of_coupons()))
     if coupons is not None:
         detector = _typical_first(detector.changed(coupons=coupons))
         return calibrated_on_pairs(detector, healthy) if healthy else detector
-    detector = calibrated(detector)
-    if (odd := Groups(detector).odd()).any():
-        detector = calibrated(detector.changed(pool=pool.without(odd, Action.LEFT_OUT, "")))
+    is_link = np.isin(pool.ids, pairing.of_chain())
+    detector = calibrated(detector if is_link.all() else detector.changed(pool=pool.take(~is_link)))
+    for find_odd in (lambda own: Groups(own).odd(), outlying):
+        if (odd := find_odd(detector)).any():
+            detector = calibrated(detector.changed(pool=detector.pool.without(odd, Action.LEFT_OUT, "")))
     return _typical_first(detector)
-
-
-def _paired_baselines(data: Dataset) -> list[str]:
-    """The ids of those that may be a coupon's own.
-
-    An import gives every record the nearest healthy one as its baseline, which says nothing of coupons. So a
-    baseline that is another of the healthy records counts only if just one record that is not healthy has it.
-    """
-    if data.baselines is None or len(data.baselines) == 1:
-        return []
-    marked = np.zeros(len(data), bool) if data.healthy is None else data.healthy
-    rows = {id_of(data.signals[row]): row for row in np.flatnonzero(marked)}
-    ids = list(map(id_of, data.baselines))
-    uses = Counter(baseline for baseline, is_marked in zip(ids, marked, strict=True) if not is_marked)
-    return [
-        baseline for row, baseline in enumerate(ids) if rows.get(baseline, row) == row or uses[baseline] == 1
-    ]
 
 
 def _typical_first(detector: Detector) -> Detector:

@@ -9,6 +9,7 @@ from statistics import NormalDist
 import numpy as np
 from numpy.typing import NDArray
 
+from .envelopes import mean_over
 from .residuals import Match
 from .settings import Limits
 
@@ -17,6 +18,7 @@ _NOISE_SCATTER = 1.5  # a record's estimate of its noise may exceed the usual by
 _EXTRA_FACTOR = 2.5  # for more noise than usual, and for interpolation: about the factor of noise alone
 _MOST_INTERPOLATION = 0.5  # of the allowance for short drift
 _GAIN_SPREADS = 4.5
+_OUTLIER_DEVIATIONS = 6  # median absolute deviations of a score's logarithm: four of a normal law's
 
 
 class Basis(str, Enum):
@@ -46,12 +48,9 @@ class Repeatability:
         cls, held_out: Match, log_gains: NDArray, basis: Basis, count: int, limits: Limits
     ) -> "Repeatability":
         """Split conformal prediction on the final statistic, where `count` is enough to show the rate."""
-        usable, noises = held_out.usable, held_out.noise + held_out.baseline_noise
-        medians = [np.ma.median(np.ma.array(values, mask=~usable), 0) for values in (held_out.share, noises)]
-        shares, noise = (tuple(values.filled(0).tolist()) for values in medians)
-        gain = max(limits.gain, _GAIN_SPREADS * float(np.sqrt(np.square(log_gains[usable]).mean())))
-        usual, extra = cls(basis, count, 1, gain, shares, noise)._terms(held_out, limits)
-        scores = ((held_out.share - extra * usable) / usual).max(1).clip(1e-3)
+        shares, noise, scores = _scored(held_out, limits)
+        spreads = np.sqrt(mean_over(np.square(log_gains), held_out.usable))
+        gain = max(limits.gain, _GAIN_SPREADS * float(np.median(spreads)))
         if limits.false_alarms * (count + 1) >= 1:
             factor = _upper_quantile(scores, limits.false_alarms)
         else:
@@ -73,6 +72,11 @@ class Repeatability:
         usual, extra = self._terms(match, limits)
         return self.factor * usual + extra
 
+    def dulling(self, match: Match, limits: Limits) -> NDArray:
+        """(records, paths): by what factor a record's own noise has raised the threshold."""
+        as_quiet = match._replace(noise=np.minimum(match.noise, match.baseline_noise))
+        return self.thresholds(match, limits) / self.thresholds(as_quiet, limits)
+
     def _terms(self, match: Match, limits: Limits) -> tuple[NDArray, NDArray]:
         """The share that a healthy record usually leaves, and what these may leave besides."""
         noise = match.noise + match.baseline_noise
@@ -86,6 +90,26 @@ class Repeatability:
     @cached_property
     def _usual(self) -> NDArray:
         return np.array([self.shares, self.noise])
+
+
+def outliers(held_out: Match, limits: Limits) -> NDArray[np.bool_]:
+    """The records whose scores lie further above the median than the others' scatter makes likely.
+
+    Even with no scatter to see, an exponential tail's largest of n draws is about log n times its scale.
+    """
+    logs = np.log(_scored(held_out, limits)[2].clip(1))
+    excess = logs - np.median(logs)
+    scatter = _OUTLIER_DEVIATIONS * float(np.median(np.abs(excess)))
+    return excess > max(scatter, math.log(1 + math.log(len(logs))))
+
+
+def _scored(held_out: Match, limits: Limits) -> tuple[tuple[float, ...], tuple[float, ...], NDArray]:
+    """Each path's median share and noise, and each record's largest ratio to that share."""
+    usable, noises = held_out.usable, held_out.noise + held_out.baseline_noise
+    medians = [np.ma.median(np.ma.array(values, mask=~usable), 0) for values in (held_out.share, noises)]
+    shares, noise = (tuple(values.filled(0).tolist()) for values in medians)
+    usual, extra = Repeatability(Basis.RECORDS, 0, 1, 0, shares, noise)._terms(held_out, limits)
+    return shares, noise, ((held_out.share - extra * usable) / usual).max(1).clip(1e-3)
 
 
 def _factor_of_noise(freedom: float, paths: int, doubt: float, rate: float) -> float:

@@ -1,0 +1,99 @@
+"""Odd records among the baselines, and poor ones offered later, must not blind a detector."""
+
+import numpy as np
+import pytest
+
+import lwot
+from lwot.waves import simulate
+from tests.shm.test_rigs import noise, records, trained
+
+WEEKS = np.datetime64("2026-01-01", "ms") + np.arange(40) * np.timedelta64(7, "D")
+
+
+@pytest.fixture(scope="module")
+def clean(panel):
+    return simulate(panel.varied({"signal.snr_db": None, "damage.severity": (0.1, 0.9)}), 30, seed=31)
+
+
+@pytest.fixture(scope="module")
+def sound(clean):
+    return clean.baselines[0]
+
+
+@pytest.fixture(scope="module")
+def detector(clean, sound):
+    return trained(clean, sound + noise(sound, 8, 0), times=WEEKS[:8])
+
+
+def states(model, clean, signals, seed=1, decibels=40):
+    noisy = signals + noise(clean.baselines[0], len(signals), seed, decibels)
+    return model.predict(records(clean, noisy)).states
+
+
+@pytest.mark.parametrize("count", [1, 12])
+def test_accepting_a_reglued_disc_hides_no_damage(panel, clean, sound, detector, count):
+    positions = np.array(panel.transducers.positions_mm) + [[1.5, 0], [0, 0], [0, 0]]
+    moved = {
+        "transducers.positions_mm": positions.tolist(),
+        "signal.snr_db": None,
+        "damage.severity": (0.5, 0.9),
+    }
+    reglued = simulate(panel.varied(moved), 10, seed=32)
+    visit = records(clean, reglued.baselines[0] + noise(sound, count, 2), times=WEEKS[[20] * count])
+    model = detector.with_baselines(visit, accept=visit.record_names().tolist())
+    assert states(model, clean, reglued.baselines[[0] * 10]) == ["healthy"] * 10
+    assert "healthy" not in states(model, clean, reglued.signals)
+
+
+@pytest.mark.parametrize("dated", [False, True])
+def test_a_slight_damage_among_the_first_baselines_is_named(clean, sound, detector, dated):
+    """One that passes for another temperature must stay, as none is stated, but hides no other damage."""
+    before = detector.predict(records(clean, clean.signals + noise(sound, 30, 1)))
+    slight = np.flatnonzero(np.array(before.states) == "changed")
+    assert len(slight) >= 3
+    for case in slight:
+        first = np.concatenate([[sound] * 7, clean.signals[[case]]]) + noise(sound, 8, 3)
+        model = trained(clean, first, times=WEEKS[:8] if dated else None)
+        hidden = np.flatnonzero(np.array(states(model, clean, clean.signals)) == "healthy").tolist()
+        if "temperature could explain" in before.notes[case]:
+            assert hidden in ([], [case])
+        else:
+            assert "Left out, as unlike the other healthy records: record 7." in model.describe()
+            assert hidden == []
+
+
+@pytest.mark.parametrize("order", [slice(None), slice(None, None, -1)])
+def test_a_chain_of_visits_is_judged_against_its_first(clean, sound, order):
+    echo = clean.signals[clean.labels[:, 2].argmax()] - sound
+    visits = sound + np.array([0, 0.33, 0.67, 1, 1])[:, None, None] * echo + noise(sound, 5, 4)
+    chain = records(clean, visits[order], times=WEEKS[:5][order])
+    chain = chain.changed(baselines=visits[[1, 0, 1, 2, 3]][order])  # an import gives the first the second
+    found = lwot.train(None, chain).predict(chain).states[order]
+    assert found[0] == "healthy"
+    assert "healthy" not in found[1:]
+    assert found[-1] == "damaged"
+
+
+@pytest.mark.parametrize("left", [0.5, 0.1, 0.05, 0.02])
+def test_a_pair_that_is_blocked_is_never_healthy(clean, sound, detector, left):
+    is_blocked = (np.sort(clean.paths) == [0, 1]).all(1)[:, None]
+    scattered = sound[~is_blocked[:, 0]][0] * sound[0].std() / sound[~is_blocked[:, 0]][0].std()
+    signals = [np.where(is_blocked, left * sound + share * scattered, sound) for share in (0, 0.1)]
+    assert set(states(detector, clean, np.array(signals))) <= {"changed", "damaged"}
+
+
+@pytest.mark.parametrize("decibels", [34, 30, 26, 22])
+def test_more_noise_never_makes_damage_healthy(clean, detector, decibels):
+    is_found = np.array(states(detector, clean, clean.signals)) == "damaged"
+    assert "healthy" not in states(detector, clean, clean.signals[is_found], decibels=decibels)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_reading_off_the_scale_loses_one_path_and_keeps_the_record_out(clean, sound, detector):
+    signals = sound + noise(sound, 1, 5)
+    signals[0, 0, 200] = 9.9e37
+    data = records(clean, signals)
+    predictions = detector.predict(data)
+    assert (predictions.states, predictions.notes) == (["healthy"], ["path 1 to 2 is clipped, and left out"])
+    with pytest.raises(lwot.InputError, match="clipped"):
+        detector.with_baselines(data)
