@@ -3,6 +3,7 @@
 import csv
 import json
 from collections import Counter
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
@@ -51,6 +52,24 @@ def test_a_measured_plate_with_ice(shared, run, trained, states):
     assert states(iced) == {"damaged": 69}
 
 
+@pytest.mark.parametrize("sweep", [1, 2])
+def test_that_plate_with_no_temperatures(shared, trained, states, sweep):
+    data = lwot.load(shared / "measured/ice.npz").changed(temperatures=None)
+    sweeps = np.load(shared / "measured/ice.npz")["sweep"]
+    trained(data[sweeps == sweep][-5:])
+    assert set(states(data[sweeps < 3])) == {"healthy", "changed"}
+    assert states(data[sweeps > 2]) == {"damaged": 69}
+
+
+def test_one_pair_may_change_its_unit_but_not_fade(shared, trained, states):
+    data = lwot.load(shared / "measured/gaps.npz")
+    trained(data[:4])
+    for gain in (0.01, 0.085, 0.1, 0.12, 10):
+        assert states(data[4].changed(signals=gain * data[4].signals)) == {"changed": 1}
+    for gain in (1e-3, 1e3):
+        assert states(data[4].changed(signals=gain * data[4].signals)) == states(data[4])
+
+
 def test_a_measured_plate_with_gaps(shared, trained, states):
     data = lwot.load(shared / "measured/gaps.npz")
     trained(data[:4])
@@ -84,6 +103,28 @@ def test_solid_panels(shared, trained, states, name):
     assert found["damaged"] >= 0.9 * len(data)
     assert not found["healthy"]
     assert states(with_noise(data, data.baselines.repeat(500, 0), 40, 2))["healthy"] >= 490
+
+
+@pytest.mark.parametrize("name", ["skin", "stiffened", "sheet"])
+@pytest.mark.parametrize("discs", [2, 3, 5])
+def test_a_larger_echo_never_gets_a_milder_state_on_some_of_the_discs(shared, name, discs):
+    data, scales = lwot.load(shared / f"solid/{name}.npz"), np.geomspace(0.1, 10, 21)[:, None, None]
+    first = with_noise(data, data.baselines.repeat(8, 0), 40, 0).signals
+    later = with_noise(data, data.baselines, 40, 2).signals
+
+    def on(rows, signals, **fields):
+        return lwot.Dataset(
+            signals[:, rows], None, data.paths[rows], data.sampling_rate, data.frequency, **fields
+        )
+
+    for chosen in combinations(range(5), discs):
+        rows = np.isin(data.paths, chosen).all(1)
+        model = lwot.train(None, on(rows, first, healthy=np.ones(8)))
+        for number, echo in enumerate(data.signals - data.baselines):
+            found = model.predict(on(rows, later + scales * echo))
+            assert "unusable" not in found.states, (chosen, number)
+            assert found.states == sorted(found.states, key=lambda state: state.rank), (chosen, number)
+            assert all(note.count("only its paths differ") < 2 for note in found.notes)
 
 
 def test_another_simulators_shell_at_30_db(shared, trained, states):

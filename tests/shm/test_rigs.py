@@ -170,6 +170,44 @@ def test_temperature_is_interpolated(panel, stated):
     assert model.predict(between).states == ["damaged"] * 5 + ["healthy"] * 5
 
 
+@pytest.fixture(scope="module")
+def cross_ply():
+    """A healthy record at each of six temperatures, the first 21 °C, and 12 damaged ones at that."""
+    places = [[25, 25], [170, 110], [30, 115], [175, 30], [100, 22], [95, 118], [22, 70], [178, 72]]
+    ply = {"e1_gpa": 140, "e2_gpa": 9, "g12_gpa": 4.7, "nu12": 0.33, "nu23": 0.48, "density_kg_m3": 1594}
+    panel = lwot.waves.make_panel(
+        {
+            "length_mm": 200,
+            "width_mm": 140,
+            "layup": "[0/90]2s",
+            "damping_s": 1.5e-8,
+            "ply": ply | {"thickness_mm": 0.25},
+            "transducers": {"diameter_mm": 12, "positions_mm": places},
+            "signal": {"frequency_khz": 70, "cycles": 5, "sampling_rate_mhz": 1, "samples": 450},
+            "damage": {"diameter_mm": 12, "x_mm": [20, 180], "y_mm": [20, 120], "severity": [0.3, 0.9]},
+        }
+    )
+    celsius = [21, 17, 25, 28, 35, 45]
+    panels = [panel.varied({"temperature": lwot.waves.panel.Temperature(celsius=each)}) for each in celsius]
+    sound = np.concatenate([simulate(each, 0, healthy=1, first_order=True).signals for each in panels])
+    return celsius, sound, simulate(panels[0], 12, seed=1, first_order=True)
+
+
+@pytest.mark.parametrize("stated", [True, False])
+@pytest.mark.parametrize("discs", [5, 8])
+def test_a_warm_cross_ply_laminate_is_not_damaged(cross_ply, discs, stated):
+    celsius, sound, damaged = cross_ply
+    rows = (damaged.paths < discs).all(1)
+    like = lwot.Dataset(sound[:, rows], None, damaged.paths[rows], 1e6, 7e4)
+    wave = like.signals[0]
+    model = trained(like, wave + noise(wave, 8, 0), temperatures=[21] * 8 if stated else None)
+    signals = np.r_[like.signals, damaged.signals[:, rows]] + noise(wave, 18, 1)
+    found = model.predict(records(like, signals, temperatures=celsius + [21] * 12 if stated else None))
+    assert found.states[:6] == ["healthy"] + ["changed"] * 5
+    assert found.states[6:] == ["damaged"] * 12
+    assert all(("temperature is unknown" in note) != stated for note in found.notes[6:])
+
+
 @pytest.mark.parametrize(("disc", "move"), [(0, (1.5, 0)), (1, (0, 1.5)), (2, (-1.06, 1.06))])
 def test_a_reglued_disc_is_named(panel, detector, disc, move):
     places = np.array(panel.transducers.positions_mm, float)
@@ -190,7 +228,7 @@ def test_a_discs_strength_is_followed(detector, later):
     assert set(found.notes[2:]) == {"transducer 2 is weak, perhaps debonding"}
 
 
-@pytest.mark.parametrize("gain", [0.75, 0.3, 0.05])
+@pytest.mark.parametrize("gain", [0.75, 0.3, 0.1, 0.05])
 @pytest.mark.parametrize("paths", [slice(1), slice(None)], ids=["alone", "among six"])
 def test_a_path_that_only_weakens_is_seen(healthy, later, gain, paths):
     first, weak = (

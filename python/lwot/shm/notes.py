@@ -41,6 +41,8 @@ def notes_of(detector: Detector, verdicts: Verdicts) -> list[list[str]]:
             f"{_path(detector, row)} has {gains[row]:.0%} of its strength"
             for row in np.flatnonzero(verdicts.regained[record])[:_MOST_NAMED]
         ]
+    for record in np.flatnonzero(verdicts.are(State.DAMAGED) & verdicts.lacks_temperature):
+        notes[record].append("temperature is unknown, and a change in it could also be the cause")
     for record in np.flatnonzero(~usable.all(1)):
         notes[record] += _left_out(detector, verdicts.match.faults[record])
         if not usable[record].any():

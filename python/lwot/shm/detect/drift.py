@@ -14,15 +14,9 @@ _LEAST_FREEDOM = 18  # three times what the fit takes. In a shorter window it wo
 def rough_residual(match: Match) -> NDArray[np.complex64]:
     """Less any short filter of the baseline, and any gain that is linear in time. It is 0 off the window."""
     residual = match.residual * match.window
-    derivatives = [match.reference]
-    for _ in range(3):
-        derivatives.append(slope(derivatives[-1]))
-    ramp = times_of(residual.shape[2]) / residual.shape[2]
-    basis = np.stack([*derivatives, ramp * match.reference], 2) * match.window[:, :, None]
-    duals = basis.conj()
-    normal = duals @ basis.swapaxes(2, 3)
-    normal += np.eye(basis.shape[2], dtype=np.float32) * (1e-5 * normal + TINY)
-    amounts = np.linalg.solve(normal, duals @ residual[..., None])
+    ramp = times_of(residual.shape[2]) / residual.shape[2] * match.reference
+    basis = np.concatenate([_derivatives(match.reference), ramp[:, :, None]], 2) * match.window[:, :, None]
+    amounts = _amounts(basis, residual[:, :, None])
     amounts *= (match.freedom >= _LEAST_FREEDOM)[..., None, None]
     return residual - (amounts.swapaxes(2, 3) @ basis)[:, :, 0]
 
@@ -36,16 +30,46 @@ def reciprocal_share(residual: NDArray, match: Match, reverse: NDArray) -> NDArr
     return np.abs(inner(other, residual)) / np.maximum(match.window.sum(2), 1)
 
 
-def is_other_burst(
-    match: Match, rough_share: NDArray, one_pair: NDArray, limits: Limits
-) -> NDArray[np.bool_]:
-    """Whether a record is its baseline through a filter, on every path."""
-    rate = slope(match.reference)
-    changed = match.share + match.tilts.imag**2 * mean_over(power_of(rate), match.window)
+def is_other_burst(match: Match, one_pair: NDArray, limits: Limits) -> NDArray[np.bool_]:
+    """Whether a record is its baseline through one filter, the same on every path."""
+    changed, left = _filtered(match)
     on_average = mean_over(changed, match.usable)
     is_filtered = (on_average > limits.burst_share) & ((changed > limits.short_drift) | ~match.usable).all(1)
     leaves = np.where(one_pair, limits.burst_leaves_alone, limits.burst_leaves)
-    is_filtered &= mean_over(rough_share / (changed + TINY), match.usable) < leaves
+    is_filtered &= mean_over(left / (changed + TINY), match.usable) < leaves
     shifts = np.abs(median_over(match.shifts, match.usable))
     is_filtered &= (shifts > limits.burst_shift) | ~one_pair
     return (is_filtered | (shifts > limits.burst_shift_alone)) & match.usable.any(1)
+
+
+def _filtered(match: Match) -> tuple[NDArray, NDArray]:
+    """(records, paths): the share of the change in shape, and what a short filter that all share leaves."""
+    window = match.window & match.usable[..., None]
+    derivatives = _derivatives(match.reference) * window[:, :, None]
+    # Each path has its own gain and delay, so only the rest of the filter is shared.
+    own, higher = derivatives[:, :, :2], derivatives[:, :, 2:]
+    higher = higher - _amounts(own, higher).swapaxes(2, 3) @ own
+    residual = match.residual * window
+    end_to_end = higher.swapaxes(1, 2).reshape(len(window), higher.shape[2], -1)
+    amounts = _amounts(end_to_end, residual.reshape(len(window), 1, -1))
+    amounts *= ((match.freedom * match.usable).sum(1) >= _LEAST_FREEDOM)[:, None, None]
+    left = mean_over(power_of(residual - (amounts.swapaxes(1, 2)[:, None] @ higher)[:, :, 0]), window)
+    tilts, per_tilt = match.tilts.imag, mean_over(power_of(derivatives[:, :, 1]), window)
+    strays = tilts - median_over(tilts, match.usable)[:, None]
+    return match.share + tilts**2 * per_tilt, left + strays**2 * per_tilt
+
+
+def _derivatives(reference: NDArray) -> NDArray:
+    """Orders 0 to 3, along axis 2. Any short filter is a sum of them."""
+    derivatives = [reference]
+    for _ in range(3):
+        derivatives.append(slope(derivatives[-1]))
+    return np.stack(derivatives, 2)
+
+
+def _amounts(basis: NDArray, targets: NDArray) -> NDArray:
+    """(..., basis, targets), by least squares along the last axis."""
+    duals = basis.conj()
+    normal = duals @ basis.swapaxes(-1, -2)
+    normal += np.eye(basis.shape[-2], dtype=np.float32) * (1e-5 * normal + TINY)
+    return np.linalg.solve(normal, duals @ targets.swapaxes(-1, -2))

@@ -28,6 +28,16 @@ _CURVATURE = 2.0  # fitted to simulated laminates, between baselines 14 K apart
 _MOST_OVERSHOOT = 0.6  # the most that negative weights may add up to, so that a baseline excuses little else
 
 
+class Plain(NamedTuple):
+    """(records, paths): the change from the nearest baseline, with no allowance for temperature."""
+
+    share: NDArray[np.float64]
+    per_stretch: NDArray[np.float64]  # the share that a stretch leaves, over its square
+    stretch: NDArray[np.complex128]  # that which fits the residual best
+    gains: NDArray[np.complex64]
+    turn_per_stretch: NDArray[np.float32]  # of the gain, in radians
+
+
 class Match(NamedTuple):
     """Envelopes are over the RMS of their path's baseline, and shares are of its power."""
 
@@ -41,8 +51,8 @@ class Match(NamedTuple):
     tilts: NDArray[np.complex64]  # (records, paths): the multiple of the baseline's slope that was taken away
     share: NDArray[np.float32]  # (records, paths): the residual's
     own_share: NDArray[np.float64]  # (records, paths): the same, at the stretch that suits this path alone
-    plain_share: NDArray[np.float64]  # (records, paths): the same, with no allowance for temperature
-    stretch_like: NDArray[np.float64]  # (records, paths): the part of that which has the shape of a stretch
+    plain: Plain  # as recorded
+    retimed: Plain  # the same, once a late trigger is undone
     interpolation: NDArray[np.float64]  # (records, paths): the share that it may be expected to miss by
     shifts: NDArray[np.float32]  # (records, paths): of the spectrum's centre, over the burst's frequency
     noise: NDArray[np.float32]  # (records, paths): the share that the record's noise would leave
@@ -153,12 +163,13 @@ def _match(
     if not thermal:
         return match
 
+    match = match._replace(plain=first.plain)
     # The first step was neither stretched nor delayed, which is plain enough unless the trigger was late.
     if len(late := np.flatnonzero(np.abs(match.delays).max(1) > _PLAIN_DELAY)):
         plain = _match(waves.take(late), baselines, choose, False, rows[late])
-        helps = plain.share.sum(1) < _LEFT_BY_DELAY * first.plain_share[late].sum(1)
+        helps = plain.share.sum(1) < _LEFT_BY_DELAY * first.plain.share[late].sum(1)
         first = replaced(first, late[helps], taken(plain, helps))
-    return match._replace(plain_share=first.plain_share, stretch_like=first.stretch_like, shifts=first.shifts)
+    return match._replace(retimed=first.plain, shifts=first.shifts)
 
 
 def _is_beyond_first_order(step: Match) -> NDArray[np.bool_]:
@@ -211,6 +222,13 @@ def _fit(waves: Waves, baselines: Waves, numbers: NDArray, thermal: bool) -> Mat
     residual, tilt = (mix[:, :, None] @ rests)[:, :, 0], (mix * tilts).sum(2)
     share = (power_of(residual) * weights).sum(2)
     along_stretch = (mix * products[:, :, -1].real).sum(2)
+    plain = Plain(
+        share=powers[..., 0],
+        per_stretch=powers[..., -1],
+        stretch=products[..., -1, 0] / (powers[..., -1] + TINY),
+        gains=gains[..., 0] / scale,
+        turn_per_stretch=gains[..., -1].imag,
+    )
     return Match(
         chosen=numbers[:, 0],
         stretch=-amounts[:, -1],
@@ -218,12 +236,12 @@ def _fit(waves: Waves, baselines: Waves, numbers: NDArray, thermal: bool) -> Mat
         delays=-tilt.real,
         warps=np.zeros_like(size),
         scale=scale,
-        gains=gains[..., 0] / scale,
+        gains=plain.gains,
         tilts=tilt,
         share=share,
         own_share=share - along_stretch**2 / (powers[..., -1] + TINY),
-        plain_share=powers[..., 0],
-        stretch_like=power_of(products[..., -1, 0]) / (powers[..., -1] + TINY),
+        plain=plain,
+        retimed=plain,
         # A straight line misses a curve by the second order of each neighbour's distance.
         interpolation=_CURVATURE * np.square((np.abs(mix) * powers)[..., 1:-1].sum(2)),
         shifts=_centre(waves.envelopes, window) - _centre(reference, window),

@@ -35,19 +35,36 @@ class Limits:
     stretch_leaves: float = 1.3
     stretch_leaves_worst: float = 15.0
     stretch_leaves_alone: float = 3.0
-    # A share, before the stretch, beyond which no temperature is inferred. That plate reached 0.26 in 15 K.
+    # How well the paths must agree on a stretch. On a cross-ply laminate with eight discs, warming gave 0.46
+    # or more, and damage 0.38 at most. On three discs of a small reverberant panel, damage that slows the
+    # waves gave up to 0.76. On the aluminium plate's one path, warming gave 0.52 or more, and ice 0.38 at
+    # most.
+    agreement: float = 0.42
+    agreement_of_few: float = 0.76  # on two or three pairs
+    agreement_alone: float = 0.48
+    # A share beyond which agreement counts for nothing. That plate's 15 K left a little over `unlike`.
+    agreement_share: float = 0.5
+    # A stretch that one pair is not trusted with. Echoes larger than their baseline were fitted with up to
+    # 0.03.
+    overfitted_stretch: float = 0.02
+    # A share beyond which a path's fit to a stretch counts for nothing. That plate reached 0.26 in 15 K.
     unlike: float = 0.35
 
-    # Another burst changes every path, on average by at least `burst_share`, and a short filter leaves under
-    # `burst_leaves` of it. Simulated bursts 12% to 50% off, or of 0.75 to 2.5 times the length, changed 0.02
-    # or more and left 0.18 at most; simulated damage left 0.4 or more.
+    # Another burst changes every path, on average by at least `burst_share`, and one short filter for them
+    # all leaves under `burst_leaves` of it. Simulated bursts 12% to 38% off, or of 0.6 to 2 times the length,
+    # left 0.45 at most; damage that a filter for each path explained left 0.95 or more.
     burst_share: float = 0.015
-    burst_leaves: float = 0.25
+    burst_leaves: float = 0.5
     burst_leaves_alone: float = 0.05  # on one pair, where an echo is like a filter. Bursts 25% off left 0.03
     # The shift of the spectrum's centre, over the burst's frequency, that one pair of transducers must show
     # as well; and that which is enough alone. A burst 12% off gave 0.06, and simulated damage 0.07 at most.
     burst_shift: float = 0.04
     burst_shift_alone: float = 0.2
+
+    # What one disc may excuse. Moved by 1.5 mm on four simulated panels, it left shares of up to 0.43, and
+    # its least changed path had at least 0.04 of its most changed one's.
+    disc_share: float = 0.6
+    disc_evenness: float = 0.03
 
     # Choices, which no measurement sets.
     noise_rise: float = 10.0  # a path this much noisier than usual is left out, if that could hide damage

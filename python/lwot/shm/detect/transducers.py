@@ -5,6 +5,9 @@ from numpy.typing import NDArray
 
 from .envelopes import TINY, mean_over, median_over, power_of
 from .residuals import Match
+from .settings import Limits
+
+_UNIT_STEP = 1000  # as from volts to millivolts
 
 
 class Layout:
@@ -29,8 +32,8 @@ class Layout:
         """
         logs = 0.5 * np.log(power_of(match.gains) * (1 + match.share) + TINY)
         common = median_over(logs, match.usable)
-        decades = np.log(10) * np.rint(common / np.log(10))
-        return (logs - np.where(self.pairs(match.usable) > 1, common, decades)[:, None]) * match.usable
+        of_unit = np.log(_UNIT_STEP) * np.rint(common / np.log(_UNIT_STEP))
+        return (logs - np.where(self.pairs(match.usable) > 1, common, of_unit)[:, None]) * match.usable
 
     def strengths(self, log_gains: NDArray, usable: NDArray) -> NDArray[np.float64]:
         """(records, discs): least squares for a path's gain as the product of its discs', over the median
@@ -43,7 +46,7 @@ class Layout:
         return np.where(is_heard, np.exp(logs), np.nan)
 
     def suspects(
-        self, match: Match, log_gains: NDArray, thresholds: NDArray, gain_limit: float, confined: float
+        self, match: Match, log_gains: NDArray, thresholds: NDArray, gain_limit: float, limits: Limits
     ) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
         """(records, discs): those whose paths are all weak, and those whose paths alone have all changed."""
         on, off = self.touches & match.usable[:, None], ~self.touches & match.usable[:, None]
@@ -51,10 +54,19 @@ class Layout:
         gains = log_gains[:, None] - mean_over(log_gains[:, None], off)[..., None]
         regained = np.abs(gains) > gain_limit
         # One disc's paths pull the common stretch, so the others are read at their own.
-        shares, thresholds = match.own_share[:, None], thresholds[:, None]
-        least = np.where(on, shares, np.inf).min(2, keepdims=True)
-        is_quiet = (shares <= np.maximum(thresholds, confined * least)) & ~regained
-        is_confined = np.where(on, (shares > thresholds) | regained, is_quiet | ~off).all(2) & can_tell
+        shares = match.own_share[:, None]
+        changed = shares > thresholds[:, None]
+        # Over the baseline's power and not the record's, so that their ratios hold as an echo grows.
+        sizes = shares * np.exp(2 * gains) / (1 + match.share[:, None])
+        least, most = np.where(on, sizes, np.inf).min(2), np.where(on, sizes, 0).max(2)
+        noise = (match.noise + match.baseline_noise)[:, None]
+        is_quiet = (~changed | (shares <= noise + limits.confined * least[..., None])) & ~regained
+        is_alone = (is_quiet | ~off).all(2) & can_tell
+        is_likeliest = np.where(can_tell, least, -np.inf).argmax(1)[:, None] == np.arange(len(self.discs))
+        is_even = least + mean_over(noise, on) >= limits.disc_evenness * most
+        has_moved = is_likeliest & is_even & (most < limits.disc_share)
+        # A change of gain alone leaves no residual, so it excuses none.
+        is_confined = is_alone & np.where((changed & on).any(2), has_moved, (regained | ~on).all(2))
         # Damage beside a disc weakens it too, so with other changes about, it must be twice as clear.
         is_weak = ((gains < -gain_limit * np.where(is_confined, 1, 2)[..., None]) | ~on).all(2) & can_tell
         return is_weak, is_confined

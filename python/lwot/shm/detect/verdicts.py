@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .drift import is_other_burst, reciprocal_share, rough_residual
-from .envelopes import mean_over, power_of
 from .repeatability import Repeatability
 from .residuals import Match
 from .settings import Limits
@@ -65,6 +64,7 @@ class Verdicts(NamedTuple):
     regained: NDArray[np.bool_]  # (records, paths): whose gain has changed
     weak: NDArray[np.bool_]  # (records, discs)
     confined: NDArray[np.bool_]  # (records, discs): only this one's paths have changed
+    lacks_temperature: NDArray[np.bool_]  # (records,): its own is unknown, or its baselines'
 
     @property
     def states(self) -> list[State]:
@@ -91,31 +91,49 @@ def decide(
     log_gains = layout.log_gains(match)
     regained = np.abs(log_gains) > repeats.gain
     is_sparse = usable.sum(1) < limits.least_paths * sound_paths - 1e-9
+    lacks_temperature = np.isnan(gaps.near)
     if not (changed.any() or regained.any()):
         no_discs = np.zeros((len(usable), len(layout.discs)), bool)
         reasons = np.where(is_sparse, Reason.FEW_PATHS, Reason.REPEATS)
         return Verdicts(
-            reasons, match, thresholds, np.zeros_like(thresholds), log_gains, regained, no_discs, no_discs
+            reasons,
+            match,
+            thresholds,
+            np.zeros_like(thresholds),
+            log_gains,
+            regained,
+            no_discs,
+            no_discs,
+            lacks_temperature,
         )
 
-    one_pair = layout.pairs(usable) < 2
-    thermal = thermal_allowance(match, gaps, one_pair, limits)
+    pairs = layout.pairs(usable)
+    one_pair = pairs < 2
+    thermal = thermal_allowance(match, gaps, pairs, limits)
     is_thermal = changed.any(1) & (match.share <= thresholds + thermal).all(1)
-    weak, confined = layout.suspects(match, log_gains, thresholds, repeats.gain, limits.confined)
+    weak, confined = layout.suspects(match, log_gains, thresholds, repeats.gain, limits)
     confined &= weak | ~is_thermal[:, None]
-    unexcused = changed & ~(confined @ layout.touches)
+    # No temperature stretches this far: on one pair, it has fitted an echo that outgrew the baseline.
+    is_overfitted = one_pair & (np.abs(match.stretch) > limits.overfitted_stretch)
+    share = np.where(is_overfitted[:, None], np.maximum(match.plain.share, match.share), match.share)
+    # A disc excuses its own paths, and on the others the stretch that it pulled them to.
+    share = np.where(confined.any(1, keepdims=True), match.own_share, share) * ~(confined @ layout.touches)
     margin = limits.noise_margin * thresholds + thermal
     rough = rough_residual(match)
-    is_large = (unexcused & (match.share > limits.drift + margin)).any(1)
+    is_large = (usable & (share > limits.drift + margin)).any(1)
     echo, rough_echo = (
         reciprocal_share(part, match, layout.reverse) for part in (match.residual * match.window, rough)
     )
     limit = limits.short_drift + margin
-    has_echo = unexcused & (echo > limit) & (rough_echo > np.minimum(np.sqrt(echo * limit) / 2, limit))
+    has_echo = (
+        usable
+        & (np.minimum(echo, share) > limit)
+        & (rough_echo > np.minimum(np.sqrt(echo * limit) / 2, limit))
+    )
 
     # The first that holds is the reason.
     tests = {
-        Reason.OTHER_BURST: is_other_burst(match, mean_over(power_of(rough), match.window), one_pair, limits),
+        Reason.OTHER_BURST: is_other_burst(match, one_pair, limits) & ~is_overfitted,
         Reason.UNLIKE: is_large & ((match.share > limits.unlike) | ~usable).all(1),
         Reason.LARGE: is_large,
         Reason.SCATTERER: has_echo.any(1) & (changed.sum(1) > 1),
@@ -127,4 +145,6 @@ def decide(
         Reason.REPEATS: np.ones(len(usable), bool),
     }
     reasons = np.array(list(tests))[np.argmax(list(tests.values()), 0)]
-    return Verdicts(reasons, match, thresholds, thermal, log_gains, regained, weak, confined)
+    return Verdicts(
+        reasons, match, thresholds, thermal, log_gains, regained, weak, confined, lacks_temperature
+    )
