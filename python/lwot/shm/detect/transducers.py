@@ -7,6 +7,7 @@ from .envelopes import TINY, mean_over, median_over, power_of
 from .residuals import Match
 from .settings import Limits
 
+_NOISE_SLACK = 4  # so that noise cannot deny a small echo the excuse that it would get when larger
 _UNIT_STEP = 1000  # as from volts to millivolts
 
 
@@ -60,7 +61,8 @@ class Layout:
         sizes = shares * np.exp(2 * gains) / (1 + match.share[:, None])
         least, most = np.where(on, sizes, np.inf).min(2), np.where(on, sizes, 0).max(2)
         noise = (match.noise + match.baseline_noise)[:, None]
-        is_quiet = (~changed | (shares <= noise + limits.confined * least[..., None])) & ~regained
+        most_off = _NOISE_SLACK * noise + limits.confined * least[..., None]
+        is_quiet = (~changed | (shares <= most_off)) & ~regained
         is_alone = (is_quiet | ~off).all(2) & can_tell
         is_likeliest = np.where(can_tell, least, -np.inf).argmax(1)[:, None] == np.arange(len(self.discs))
         is_even = least + mean_over(noise, on) >= limits.disc_evenness * most
