@@ -16,6 +16,7 @@ _REASONS = {
     Reason.UNLIKE: "unlike every baseline: large damage, or else another structure, wiring or trigger",
     Reason.OTHER_BURST: "its burst is not the baselines'",
     Reason.FEW_PATHS: "too few paths are sound",
+    Reason.NOISE: "it is so much noisier than the baselines that slight damage could hide",
 }
 _HELD_OUT = {
     Basis.VISITS: "held-out visits",
@@ -84,7 +85,7 @@ def refusal(name: str, state: State, note: str) -> str:
         return f"{why}, and as a baseline it would hide that damage"
     if state is State.CHANGED:
         return f"{why}. Only if an inspection shows the panel to be sound, vouch for it with --accept"
-    return why
+    return f"{why}, but not every path could be judged" if state is State.HEALTHY else why
 
 
 def _path(detector: Detector, row: int) -> str:

@@ -21,8 +21,6 @@ from .verdicts import Reason, State, Verdicts, decide
 
 _FADED = 0.15  # of the strongest path's gain
 _ONLY_NOISE = 0.3  # of a path's power
-# Of a threshold, by a record's noise. 6 dB more noise gives 2.2; on simulated C0, damage first hid at 9 dB.
-_MOST_DULLING = 4.0
 
 
 @dataclass(frozen=True)
@@ -157,12 +155,7 @@ class Detector:
         return np.concatenate([self.layout.touches, roles[roles.sum(1) > 1]])
 
     def _decided(self, match: Match, gaps: Gaps) -> Verdicts:
-        verdicts = decide(match, gaps, self._sound_paths, self.layout, self.repeats, self.limits)
-        # Noise that could hide a damage does not stop a larger one from showing, but it shows no health.
-        is_keen = match.usable & (self.repeats.dulling(match, self.limits) < _MOST_DULLING)
-        is_dull = is_keen.sum(1) < self.limits.least_paths * self._sound_paths - 1e-9
-        reasons = np.where(is_dull & (verdicts.reasons == Reason.REPEATS), Reason.FEW_PATHS, verdicts.reasons)
-        return verdicts._replace(reasons=reasons)
+        return decide(match, gaps, self._sound_paths, self.layout, self.repeats, self.limits)
 
 
 def lost_paths(match: Match, limits: Limits) -> NDArray[np.int8]:

@@ -20,6 +20,9 @@ class Limits:
     short_drift: float = 3e-3
     # Thresholds that are added to both, so that noise 6 dB above the usual is not damage.
     noise_margin: float = 2.0
+    # The factor by which a record's noise may raise a threshold, and still show health. On simulated C0, 8 dB
+    # more noise gave about this much, and damage first hid at 9 dB.
+    dulling: float = 4.0
     # The least change in the logarithm of a path's gain that counts: three times the spread that 5% of drift
     # in each disc gives.
     gain: float = 0.2

@@ -45,6 +45,7 @@ class Reason(IntEnum):
     UNLIKE = 7
     OTHER_BURST = 8
     FEW_PATHS = 9
+    NOISE = 10  # no change shows, but it could hide one
 
     @property
     def state(self) -> State:
@@ -52,7 +53,9 @@ class Reason(IntEnum):
             return State.HEALTHY
         if self in (Reason.SCATTERER, Reason.LARGE, Reason.UNLIKE):
             return State.DAMAGED
-        return State.UNUSABLE if self in (Reason.OTHER_BURST, Reason.FEW_PATHS) else State.CHANGED
+        return (
+            State.UNUSABLE if self in (Reason.OTHER_BURST, Reason.FEW_PATHS, Reason.NOISE) else State.CHANGED
+        )
 
 
 class Verdicts(NamedTuple):
@@ -90,11 +93,13 @@ def decide(
     changed = usable & (match.share > thresholds)
     log_gains = layout.log_gains(match)
     regained = np.abs(log_gains) > repeats.gain
-    is_sparse = usable.sum(1) < limits.least_paths * sound_paths - 1e-9
+    least_paths = limits.least_paths * sound_paths - 1e-9
+    is_sparse = usable.sum(1) < least_paths
+    is_noisy = (usable & (repeats.dulling(match, limits) < limits.dulling)).sum(1) < least_paths
     lacks_temperature = np.isnan(gaps.near)
     if not (changed.any() or regained.any()):
         no_discs = np.zeros((len(usable), len(layout.discs)), bool)
-        reasons = np.where(is_sparse, Reason.FEW_PATHS, Reason.REPEATS)
+        reasons = np.where(is_sparse, Reason.FEW_PATHS, np.where(is_noisy, Reason.NOISE, Reason.REPEATS))
         return Verdicts(
             reasons,
             match,
@@ -142,6 +147,7 @@ def decide(
         Reason.TEMPERATURE: is_thermal | (changed & (thermal > limits.short_drift)).any(1),
         Reason.SLIGHT: changed.any(1),
         Reason.GAIN: regained.any(1),
+        Reason.NOISE: is_noisy,
         Reason.REPEATS: np.ones(len(usable), bool),
     }
     reasons = np.array(list(tests))[np.argmax(list(tests.values()), 0)]
