@@ -15,13 +15,14 @@ from tests.helpers import QUICK, aluminium, miss, small_panel
 
 STORED = Path(__file__).parents[1] / "stored"
 BRIEF = dataclasses.replace(QUICK, steps=8, transport_iterations=8, twin_cases=200)
+NO_TEMPERATURE = "temperature is unknown, and a change in it could also be the cause"
 
 
 def test_a_twin_and_healthy_records_locate(monitor, damaged):
     result, predictions = score(monitor, damaged), monitor.predict(damaged, maps=True)
     assert result.mse < 0.01  # guessing gives 0.083
     assert 0.75 < result.coverage < 1
-    assert set(predictions.notes) == {"intervals calibrated on a simulated twin only"}
+    assert set(predictions.notes) == {f"{NO_TEMPERATURE}; intervals calibrated on a simulated twin only"}
     np.testing.assert_allclose(predictions.maps.sum((1, 2)), 1, rtol=1e-4)
     columns = (np.arange(predictions.maps.shape[2]) + 0.5) / predictions.maps.shape[2]
     np.testing.assert_allclose(0.015 + 0.13 * predictions.maps.sum(1) @ columns, predictions["x"], atol=2e-4)
@@ -33,7 +34,8 @@ def test_a_twin_that_fits_poorly_detects_but_does_not_locate(healthy, damaged):
     ).predict(damaged)
     assert predictions.damaged.count(True) >= 50
     assert predictions.label_names == ()
-    assert predictions.notes[predictions.damaged.index(True)] == "not located, as the twin fits poorly"
+    note = predictions.notes[predictions.damaged.index(True)]
+    assert note == f"{NO_TEMPERATURE}; not located, as the twin fits poorly"
 
 
 def test_source_and_target_may_differ_in_everything(device):
