@@ -15,6 +15,7 @@ from .settings import Limits
 from .verdicts import Reason, State, Verdicts
 
 _MOST_FOLDS = 20
+_MOST_OUTLIERS = 0.25  # of the records: half of what a median can bear
 _LEAST_TO_AGREE = 4  # parts, before what most of them show is taken for this rig's own drift
 
 
@@ -101,6 +102,8 @@ def _can_tell(verdicts: Verdicts, limits: Limits) -> NDArray[np.bool_]:
         1
     )
     is_other_disc = verdicts.reasons == Reason.TRANSDUCER
+    # A few may be drift that fell on one disc, and else are outliers. Many would move the median itself.
+    is_other_disc &= is_other_disc.mean() > _MOST_OUTLIERS
     return ~(is_thermal | is_other_disc | verdicts.are(State.DAMAGED) | verdicts.are(State.UNUSABLE))
 
 
