@@ -43,6 +43,7 @@ class Channel:
     fetch: Callable[[], ArrayLike]
     clock: Clock = Clock()
     unit: str | None = None
+    assumptions: tuple[str, ...] = ()  # of the reader, as sentences that do not name the file
 
     def values(self) -> NDArray[np.float32]:
         """In volts, if the file's unit is some kind of volt."""
