@@ -22,7 +22,7 @@ OF_LWOT = [
     "pytest",
 ]
 FOR_STAGES = {
-    "tests": (["ot", "matplotlib", "jinja2", "openpyxl", "bs4", "skimage", "nptdms", "pyuff"], []),
+    "tests": (["ot", "matplotlib", "jinja2", "openpyxl", "chardet", "skimage", "nptdms", "pyuff"], []),
     "memcheck": ([], ["compute-sanitizer"]),
     "racecheck": ([], ["compute-sanitizer"]),
     "targets": (["jax"], []),

@@ -12,6 +12,9 @@ from .errors import InputError
 FilePath = str | os.PathLike[str]
 
 _LOCK_SECONDS = 60
+# With more code pages to choose from, a lone µ or ñ is often taken for another alphabet's letter.
+_UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")
+_ENCODINGS = (*_UNICODE, "cp1252", "cp1251", "cp932", "gb18030")
 
 
 def check_writable(path: FilePath, *inputs: FilePath) -> None:
@@ -85,9 +88,14 @@ def explained(kind: str, path: FilePath | None = None) -> Iterator[None]:
 
 
 def decoded(content: bytes) -> str:
-    from bs4 import UnicodeDammit
+    """The text of a file in Unicode, or in Windows' Western, Cyrillic, Japanese or Chinese code page."""
+    import chardet
 
-    return UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
+    found = chardet.detect(content, include_encodings=_ENCODINGS, max_bytes=len(content) + 1)
+    try:
+        return content.decode(found["encoding"] or "utf-8")  # control characters leave it unnamed
+    except UnicodeDecodeError as error:
+        raise InputError("it is not text in a known encoding: if it is text, save it as UTF-8") from error
 
 
 def as_text(cell: str) -> str:
