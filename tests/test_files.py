@@ -1,9 +1,10 @@
+import os
 import random
 
 import pytest
 
 from lwot.errors import InputError
-from lwot.files import decoded
+from lwot.files import atomic, decoded
 
 MANIFEST = "file,channel,record,actuator,sensor\na.csv,CH1,{},1,2\n"
 WESTERN = [
@@ -45,3 +46,13 @@ def test_an_accent_at_the_end_of_a_long_file_counts(encoding):
 def test_bytes_that_are_not_text_are_refused():
     with pytest.raises(InputError, match="save it as UTF-8"):
         decoded(bytes(range(256)))
+
+
+def test_a_file_is_synced_while_it_is_open_for_writing(tmp_path, monkeypatch):
+    """Windows refuses to sync any other. Writing no bytes fails in the same way everywhere."""
+    synced = []
+    monkeypatch.setattr(os, "fsync", lambda descriptor: synced.append(os.write(descriptor, b"")))
+    with atomic(tmp_path / "a") as temporary:
+        temporary.write_text("whole")
+    assert synced == [0]
+    assert (tmp_path / "a").read_text() == "whole"

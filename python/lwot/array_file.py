@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,25 +12,57 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from .errors import InputError
-from .files import FilePath, atomic, check_format, reading
+from .files import FilePath, check_format, reading
+from .outputs import Kind, WouldBeLost, new_output
 
 Arrays = dict[str, NDArray]
 Settings = dict[str, Any]
 Built = TypeVar("Built")
 
 
-def save_arrays(arrays: Arrays, settings: Settings, path: FilePath, kind: str, version: int) -> None:
+def array_file_kind(
+    format_name: str, version: int, check_settings: Callable[[Settings], None] | None = None
+) -> Kind:
+    """`check_settings` raises WouldBeLost for those of a file that is to be kept."""
+
+    def recognises(path: Path) -> bool:
+        with safetensors.safe_open(path, "np") as file:
+            header = _header_of(file)
+        if header.get("format") != format_name:
+            return False
+        if header["version"] > version:
+            raise WouldBeLost("a newer lwot wrote it, and this one cannot tell what it holds")
+        if check_settings:
+            check_settings(header["settings"])
+        return True
+
+    return Kind(f"a {format_name.removeprefix('lwot ')}", (".safetensors",), recognises)
+
+
+def save_arrays(
+    arrays: Arrays,
+    settings: Settings,
+    path: FilePath,
+    format_name: str,
+    version: int,
+    force: bool = False,
+    kind: Kind | None = None,
+) -> None:
+    """`kind` says which files may be replaced: by default, any of this format."""
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-    header = {"format": kind, "version": version, "settings": settings, "sha256": _digest(settings, arrays)}
-    with atomic(path) as temporary:
+    digest = _digest(settings, arrays)
+    header = {"format": format_name, "version": version, "settings": settings, "sha256": digest}
+    with new_output(path, kind or array_file_kind(format_name, version), force) as temporary:
         temporary.write_bytes(safetensors.numpy.save(arrays, {"lwot": json.dumps(header, allow_nan=False)}))
 
 
-def load_arrays(build: Callable[[Settings, Arrays], Built], path: FilePath, kind: str, version: int) -> Built:
+def load_arrays(
+    build: Callable[[Settings, Arrays], Built], path: FilePath, format_name: str, version: int
+) -> Built:
     """Whatever goes wrong in `build` names the file too."""
-    with reading(path, f"an {kind}"), safetensors.safe_open(path, "np") as file:
-        header = json.loads((file.metadata() or {}).get("lwot", "{}"))
-        check_format(header.get("format"), header.get("version", 0), kind, version)
+    with reading(path, f"an {format_name}"), safetensors.safe_open(path, "np") as file:
+        header = _header_of(file)
+        check_format(header.get("format"), header.get("version", 0), format_name, version)
         arrays = {name: file.get_tensor(name).copy() for name in file.keys()}  # noqa: SIM118
         if _digest(header["settings"], arrays) != header["sha256"]:
             raise InputError("it is corrupt: its contents do not match its checksum")
@@ -42,6 +75,10 @@ def prefixed(prefix: str, arrays: Arrays) -> Arrays:
 
 def under(prefix: str, arrays: Arrays) -> Arrays:
     return {name.partition(".")[2]: array for name, array in arrays.items() if name.startswith(f"{prefix}.")}
+
+
+def _header_of(file: Any) -> dict[str, Any]:
+    return json.loads((file.metadata() or {}).get("lwot", "{}"))
 
 
 def _with_tuples(value: Any) -> Any:

@@ -3,6 +3,7 @@
 import errno
 import os
 import secrets
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,7 +19,7 @@ _ENCODINGS = (*_UNICODE, "cp1252", "cp1251", "cp932", "gb18030")
 
 
 def check_writable(path: FilePath, *inputs: FilePath) -> None:
-    """Refuses an output that would fail or replace an input. Call it before long work."""
+    """Refuses a path that cannot be written, or is one of the inputs."""
     path = Path(path)
     if not path.parent.is_dir():
         raise InputError(f"cannot write {path}: there is no folder {path.parent}")
@@ -30,6 +31,11 @@ def check_writable(path: FilePath, *inputs: FilePath) -> None:
         raise InputError(f"cannot write {path}: it is also an input")
 
 
+def is_read_only(path: Path) -> bool:
+    """Also to an administrator, whom the system would let write."""
+    return not (path.stat().st_mode & 0o222 and os.access(path, os.W_OK))
+
+
 @contextmanager
 def atomic(path: FilePath) -> Iterator[Path]:
     """Yields a temporary path, which replaces `path` only once it is written and on the disk."""
@@ -38,10 +44,13 @@ def atomic(path: FilePath) -> Iterator[Path]:
     temporary = final.with_name(f"{final.name[:60]}.{secrets.token_hex(4)}.partial")
     try:
         yield temporary
-        with temporary.open("rb") as written:
+        with temporary.open("r+b") as written:  # Windows syncs only a file that is open for writing
             os.fsync(written.fileno())
         if final.exists():
-            temporary.chmod(final.stat().st_mode)
+            mode = final.stat().st_mode
+            temporary.chmod(mode)
+            if os.name == "nt":  # which does not replace a read-only file
+                final.chmod(mode | stat.S_IWRITE)
         temporary.replace(final)
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):

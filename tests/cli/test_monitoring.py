@@ -94,7 +94,7 @@ def test_a_year_from_oscilloscope_files_with_commands_alone(run):
     assert not re.search(r'(src|href)="(?!data:)', page)
 
     Path("mine.html").write_text("my own page")
-    assert "not a report of lwot's" in run("predict model m1.h5 -o mine.csv", fails=True)
+    assert "is not a report" in run("predict model m1.h5 -o mine.csv", fails=True)
 
 
 @pytest.fixture

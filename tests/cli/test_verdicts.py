@@ -148,10 +148,10 @@ def test_two_writers_lose_nothing(monkeypatch):
     """Without the lock, each would read the model before the other wrote it."""
     both_have_read, save = threading.Barrier(2), Monitor.save
 
-    def late_save(monitor, path):
+    def late_save(monitor, path, **options):
         with suppress(threading.BrokenBarrierError):
             both_have_read.wait(1)
-        save(monitor, path)
+        save(monitor, path, **options)
 
     monkeypatch.setattr(Monitor, "save", late_save)
     writers = [

@@ -292,11 +292,11 @@ def test_a_draft_needs_only_its_transducers(run):
         archive.write("lab/=a.csv", "in/b.csv")
     Path("lab/notes.txt").write_text("words")
     assert "Skipped lab/notes.txt" in run("import lab -o m.csv")
-    assert "it exists" in run("import lab -o m.csv", fails=True)
     header, *rows = csv.reader(Path("m.csv").read_text("utf-8-sig").splitlines())
     assert rows[0][:3] == ["lab/=a.csv", "1", "'=a"]
     with Path("m.csv").open("w") as stream:
         csv.writer(stream).writerows([header, *([*row[:3], 3, row[1], *row[5:]] for row in rows)])
+    assert "filled in" in run("import lab -o m.csv", fails=True)
     assert "2 records: 0 labelled, 1 healthy" in run("import m.csv -o d.h5 --healthy =*")
     assert lwot.load("d.h5").names.tolist() == ["=a", "more.zip/in/b"]
     assert "it is also an input" in run("import m.csv -o lab/more.zip", fails=True)

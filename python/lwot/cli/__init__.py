@@ -4,7 +4,7 @@ import signal
 import sys
 
 from ..errors import DivergenceError, InputError, InputErrors
-from . import about, data, images, monitoring, simulation, training  # noqa: F401  (they add their commands)
+from . import about, data, demo, fleet, images, monitoring, simulation, training  # noqa: F401  (commands)
 from .options import app, printable
 
 

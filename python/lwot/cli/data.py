@@ -9,7 +9,8 @@ import lwot
 
 from ..errors import InputError
 from ..files import check_writable
-from .options import app
+from ..outputs import check_output
+from .options import Force, app
 
 
 @app.command("import")
@@ -42,6 +43,7 @@ def import_(
         list[str] | None,
         Option(metavar="PATTERN", help="Names of healthy records, such as 'intact/*'. May be repeated."),
     ] = None,
+    force: Force = False,
 ) -> None:
     """Make a data set from instruments' files."""
     from ..data.summary import brief
@@ -50,7 +52,7 @@ def import_(
 
     if output.suffix.lower() == ".csv" and (source.is_dir() or source.suffix.lower() == ".zip"):
         say(
-            *lwot.data.draft_manifest(source, output),
+            *lwot.data.draft_manifest(source, output, force=force),
             f"Wrote {output}. Fill in its records, actuators and sensors, and import it.",
         )
         return
@@ -61,7 +63,9 @@ def import_(
     if cycles is not None:
         options["cycles"] = cycles
     with progress_bar("Importing") as progress:
-        notes = lwot.data.import_data(source, output, healthy=healthy or (), progress=progress, **options)
+        notes = lwot.data.import_data(
+            source, output, healthy=healthy or (), progress=progress, force=force, **options
+        )
     say(*notes, f"Wrote {output}", *brief(lwot.data.DataFile(output)))
 
 
@@ -75,20 +79,21 @@ def show(
         ),
     ] = None,
     record: Annotated[int, Option(metavar="N", help="The record to draw, from 0.")] = 0,
+    force: Force = False,
 ) -> None:
     """Summarise a data set, and plot its layout, signals and faults."""
     from ..data.summary import brief, summarise
     from ..report.dataset import dataset_figure
-    from ..report.figures import check_picture, save_figure
+    from ..report.figures import FIGURE, save_figure
     from .terminal import say
 
     output = output or Path(f"{data.name}.png")
-    check_picture(output, data)
+    check_output(output, FIGURE, data, force=force)
     file = lwot.data.DataFile(data)
     if not 0 <= record < len(file):
         raise InputError(f"expected a record from 0 to {len(file) - 1}, got {record}")
     summary = summarise(file, record)
-    save_figure(output, dataset_figure, summary)
+    save_figure(output, dataset_figure, summary, force=force)
     say(*brief(file, summary.faults), f"Wrote {output}")
 
 

@@ -8,10 +8,26 @@ from typer import Argument, Option
 import lwot
 
 from ..errors import InputError
-from ..files import atomic, check_writable, reading
-from .options import app
+from ..files import reading
+from ..outputs import Kind, check_output, new_output
+from .options import Force, app
 
 NewImage = Annotated[Path, Option("--output", "-o", metavar="OUT.png", help="The image to write.")]
+Corner = Annotated[tuple[int, int], Option(metavar="ROW COLUMN", help="Of the patch's top left corner.")]
+
+_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".tif": "TIFF", ".tiff": "TIFF"}
+_SAVE_OPTIONS: dict[str, dict] = {"PNG": {"compress_level": 1}, "JPEG": {"quality": 95}, "TIFF": {}}
+_MAKER = "lwot images"  # in Exif's field for the software, where an editor puts its own name
+
+
+def _is_earlier_image(path: Path) -> bool:
+    from PIL import ExifTags, Image
+
+    with Image.open(path, formats=list(_SAVE_OPTIONS)) as image:
+        return image.getexif().get(ExifTags.Base.Software) == _MAKER
+
+
+IMAGE = Kind("an image", tuple(_FORMATS), _is_earlier_image, needs_suffix=True)
 
 
 @app.command()
@@ -19,16 +35,15 @@ def recolour(
     image: Annotated[Path, Argument(metavar="IMAGE")],
     palette: Annotated[Path, Argument(metavar="PALETTE")],
     output: NewImage,
+    force: Force = False,
 ) -> None:
     """Give an image the colours of another."""
-    kind = _kind_of(output, image, palette)
-    (pixels, alpha), (colours, shown) = _read(image), _read(palette)
-    _write(
-        lwot.ot.transfer_colours(pixels, colours if shown.all() else colours[shown > 0][None]),
-        alpha,
-        output,
-        kind,
-    )
+    check_output(output, IMAGE, image, palette, force=force)
+    pixels, opacity = _read(image)
+    colours, palette_opacity = _read(palette)
+    if not palette_opacity.all():
+        colours = colours[palette_opacity > 0][None]
+    _write(lwot.ot.transfer_colours(pixels, colours), opacity, output, force)
 
 
 @app.command()
@@ -40,24 +55,15 @@ def blend(
         Path | None,
         Option(metavar="MASK.png", help="White where the patch is wanted; by default where it is opaque."),
     ] = None,
-    at: Annotated[tuple[int, int], Option(metavar="ROW COLUMN", help="Of the patch's top left corner.")] = (
-        0,
-        0,
-    ),
+    at: Corner = (0, 0),
+    force: Force = False,
 ) -> None:
     """Paste a patch into an image, with no seam."""
-    kind = _kind_of(output, patch, image, *[mask] if mask else [])
-    (pasted, shown), (pixels, alpha) = _read(patch), _read(image)
-    wanted = shown if mask is None else _read(mask)[0].mean(2)
-    _write(lwot.ot.blend(pasted, pixels, wanted > 127, at), alpha, output, kind)
-
-
-def _kind_of(output: Path, *inputs: Path) -> str:
-    kinds = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".tif": "TIFF", ".tiff": "TIFF"}
-    if output.suffix.lower() not in kinds:
-        raise InputError(f"cannot write {output}: expected a name that ends in {', '.join(kinds)}")
-    check_writable(output, *inputs)
-    return kinds[output.suffix.lower()]
+    check_output(output, IMAGE, patch, image, mask or patch, force=force)
+    pasted, patch_opacity = _read(patch)
+    pixels, opacity = _read(image)
+    wanted = patch_opacity if mask is None else _read(mask)[0].mean(2)
+    _write(lwot.ot.blend(pasted, pixels, wanted > 127, at), opacity, output, force)
 
 
 def _read(path: Path) -> tuple[Any, Any]:
@@ -76,12 +82,15 @@ def _read(path: Path) -> tuple[Any, Any]:
     return pixels[..., :3], pixels[..., 3]
 
 
-def _write(pixels: Any, alpha: Any, path: Path, kind: str) -> None:
-    from PIL import Image
+def _write(pixels: Any, opacity: Any, path: Path, force: bool) -> None:
+    from PIL import ExifTags, Image
 
+    file_format = _FORMATS[path.suffix.lower()]
     image = Image.fromarray(pixels)
-    if kind != "JPEG" and alpha.min() < 255:
-        image.putalpha(Image.fromarray(alpha))
-    with atomic(path) as temporary:
-        image.save(temporary, kind, **{"JPEG": {"quality": 95}, "PNG": {"compress_level": 1}}.get(kind, {}))
+    if file_format != "JPEG" and opacity.min() < 255:
+        image.putalpha(Image.fromarray(opacity))
+    exif = Image.Exif()
+    exif[ExifTags.Base.Software] = _MAKER
+    with new_output(path, IMAGE, force) as temporary:
+        image.save(temporary, file_format, exif=exif, **_SAVE_OPTIONS[file_format])
     print(f"Wrote {path}")

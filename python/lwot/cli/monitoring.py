@@ -9,23 +9,9 @@ from typer import Argument, Option
 import lwot
 
 from ..errors import InputError, InputErrors
-from ..files import check_writable, locked
-from .options import (
-    AsJson,
-    DeviceName,
-    FalseAlarms,
-    Folder,
-    RecipeName,
-    Scheduler,
-    Seed,
-    Source,
-    Steps,
-    Twin,
-    app,
-    chosen_recipe,
-    make_folder,
-    short_names,
-)
+from ..files import locked
+from ..outputs import check_output
+from .options import AsJson, DeviceName, Force, app, short_names
 
 if TYPE_CHECKING:
     from ..shm.monitor import Monitor
@@ -39,37 +25,39 @@ def predict(
     model: ModelFile,
     data: DataFiles,
     output: Annotated[
-        Path | None, Option("--output", "-o", metavar="OUT.csv", help="The table to write.")
+        Path | None, Option("--output", "-o", metavar="OUT.csv", help="The table to write: .csv, or .json.")
     ] = None,
     report: Annotated[bool, Option(help="Also write OUT.html.")] = True,
     as_json: AsJson = False,
     device: DeviceName = "cpu",
+    force: Force = False,
 ) -> None:
     """Judge each record, and locate any damage. Several data sets are put in order of time."""
     from ..report import predictions
-    from ..report.page import check_page, write_page
+    from ..report.page import REPORT, write_page
     from ..report.verdicts import verdict_of
     from ..shm.history import follow
     from .terminal import progress_bar, say
 
     if output is None and not as_json:
         raise InputError("expected -o OUT.csv, or --json")
-    page = output.with_suffix(".html") if output and report else None
-    if output:
-        if output.suffix == ".html":
-            raise InputError(f"cannot write {output}: -o names the table, and the report goes beside it")
-        check_writable(output, model, *data)
-    if page:
-        check_page(page, model, *data)
     loaded = lwot.load_model(model, device)
+    page = None
+    if output:
+        if output.suffix.lower() == ".html":
+            raise InputError(f"cannot write {output}: -o names the table, and the report goes beside it")
+        check_output(output, predictions.predictions_kind(loaded.scale.names), model, *data, force=force)
+        if report:
+            page = output.with_suffix(".html")
+            check_output(page, REPORT, model, *data, force=force)
     with progress_bar("Predicting") as progress:
         history = follow(loaded, short_names(data), progress)
     if output:
-        predictions.write_predictions(history, output)
+        predictions.write_predictions(history, output, force)
     if page:
         from ..report.pages import structure_page
 
-        write_page(structure_page(history, model.stem), page)
+        write_page(structure_page(history, model.stem), page, force)
     if as_json:
         print(json.dumps(predictions.as_json(history), allow_nan=False))
     else:
@@ -96,10 +84,11 @@ def baseline(
     output: Annotated[
         Path | None, Option("--output", "-o", metavar="MODEL", help="By default, MODEL itself.")
     ] = None,
+    force: Force = False,
 ) -> None:
     """Add the records that a model judges healthy to its baselines; or accept, list or remove some."""
     from ..report.pool import pool_tables
-    from .terminal import print_table, say
+    from .terminal import print_table
 
     if accept and not data:
         raise InputError("--accept needs the data set that holds the record")
@@ -107,21 +96,9 @@ def baseline(
         raise InputError("expected DATA to add, --remove ID or --list")
     refusals: list[str] = []
     if data or remove:
-        written = output or model
-        check_writable(written, *data or ())
-        with locked(written):
-            before = _monitor(model)
-            monitor = before.without_baselines(remove) if remove else before
-            monitor, refusals = _with_records(monitor, data or [], accept or [])
-            changes = monitor.detector.pool.log[len(before.detector.pool.log) :]
-            if changes or not refusals:
-                monitor.save(written)
-                done = [
-                    f"{change.action.value.capitalize()} record {change.name}, id {change.id}"
-                    + (f", which was {change.state}." if change.state else ".")
-                    for change in changes
-                ]
-                say(*done, f"Wrote {written}.", *monitor.describe()[:2])
+        monitor, refusals = _change_baselines(
+            model, output or model, data or [], accept or [], remove or [], force
+        )
     else:
         monitor = _monitor(model)
     if listed:
@@ -129,6 +106,30 @@ def baseline(
             print_table(table, least_width=120)
     if refusals:
         raise InputErrors("the offer of baselines", refusals)
+
+
+def _change_baselines(
+    model: Path, output: Path, data: list[Path], accept: list[str], remove: list[str], force: bool
+) -> tuple["Monitor", list[str]]:
+    """The model that results, and why any records or files were refused."""
+    from ..shm.model_file import ANY_MODEL, model_superseded_by
+    from .terminal import say
+
+    with locked(output):
+        before = _monitor(model)
+        is_in_place = output.exists() and output.samefile(model)
+        kind = ANY_MODEL if is_in_place else model_superseded_by(before.contents()[0])
+        check_output(output, kind, *data, force=force)
+        monitor = before.without_baselines(remove) if remove else before
+        monitor, refusals = _with_records(monitor, data, accept)
+        changes = monitor.detector.pool.log[len(before.detector.pool.log) :]
+        if changes or not refusals:
+            monitor.save(output, force=True)  # it was checked above, under the same lock
+            for change in changes:
+                state = f", which was {change.state}" if change.state else ""
+                say(f"{change.action.value.capitalize()} record {change.name}, id {change.id}{state}.")
+            say(f"Wrote {output}.", *monitor.describe()[:2])
+    return monitor, refusals
 
 
 def _monitor(path: Path) -> "Monitor":
@@ -144,7 +145,8 @@ def _with_records(monitor: "Monitor", paths: list[Path], accept: list[str]) -> t
     """And why any records or files were refused."""
     from ..shm.baselines import named_records, offer
 
-    files, refusals = {}, []
+    files = {}
+    refusals = []
     for name, path in short_names(paths).items():
         try:
             files[name] = lwot.data.DataFile(path, keep_going=True)
@@ -159,58 +161,3 @@ def _with_records(monitor: "Monitor", paths: list[Path], accept: list[str]) -> t
         except InputError as error:
             refusals.append(f"{name}: {error}")
     return monitor, refusals
-
-
-@app.command()
-def fleet(
-    source: Source,
-    targets: Annotated[
-        list[Path], Argument(metavar="TARGET...", help="Each structure's records, healthy ones among them.")
-    ],
-    folder: Folder = Path("lwot-fleet"),
-    recipe: RecipeName = "waves",
-    twin: Twin = None,
-    false_alarms: FalseAlarms = 0.001,
-    seed: Seed = 0,
-    steps: Steps = None,
-    device: DeviceName = "cpu",
-    scheduler: Scheduler = None,
-) -> None:
-    """Adapt a source to many targets, and rank them by need of inspection. It goes on if interrupted."""
-    from ..parts import Runner, discard_parts
-    from ..report.page import check_page, write_page
-    from ..report.pages import fleet_page, fleet_row, structure_page
-    from ..report.predictions import write_predictions
-    from ..shm.fleet import saved_over, train_fleet
-    from ..shm.history import follow
-    from .terminal import progress_bar, say
-
-    teacher, chosen, jobs, rows = lwot.load(source), chosen_recipe(recipe, steps), {}, []
-    make_folder(each := folder / "structures")
-    check_page(folder / "fleet.html")
-    for name, path in short_names(targets).items():
-        try:
-            jobs[name] = lwot.Job(teacher, lwot.load(path), seed, None, chosen, twin, false_alarms)
-        except InputError as error:
-            rows.append(fleet_row(name, str(error)))
-    with progress_bar("Training") as progress:
-        for name, model in train_fleet(jobs, device, Runner(folder / "parts", scheduler), progress):
-            if isinstance(model, str):
-                rows.append(fleet_row(name, model))
-                continue
-            try:
-                history = follow(saved_over(model, each / f"{name}.safetensors"), {name: jobs[name].target})
-            except InputError as error:
-                rows.append(fleet_row(name, str(error)))
-                continue
-            write_predictions(history, each / f"{name}.csv")
-            write_page(structure_page(history, name), each / f"{name}.html")
-            rows.append(fleet_row(name, history))
-    write_page(page := fleet_page(rows), folder / "fleet.html")
-    discard_parts(folder / "parts")
-    say(
-        f"{page.verdict}.",
-        f"Wrote {folder / 'fleet.html'}, and each structure's model, table and report in {each}",
-    )
-    if failed := [f"{row.cells[0]}: {row.cells[-1]}" for row in rows if row.cells[1] == "Failed"]:
-        raise InputErrors("the fleet", failed)

@@ -1,13 +1,14 @@
 """The program, and the arguments that its commands share."""
 
 import dataclasses
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
-from ..files import check_writable
+from ..errors import InputError
 
 if TYPE_CHECKING:
     from ..shm.recipes import Recipe
@@ -24,6 +25,9 @@ app = typer.Typer(
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 DeviceName = Annotated[str, Option("--device", metavar="D", help="cpu, cuda, cuda:1, ...")]
 Folder = Annotated[Path, Option("--output", "-o", metavar="FOLDER", help="Where the results go.")]
+Force = Annotated[
+    bool, Option("--force", help="Replace any file in the way. By default, only lwot's own of the same kind.")
+]
 Picture = Annotated[Path, Option("--output", "-o", metavar="OUT.png", help="A .png, .svg or .pdf file.")]
 NewData = Annotated[Path, Option("--output", "-o", metavar="DATA.h5", help="The data set to write.")]
 Seed = Annotated[int, Option(metavar="N")]
@@ -64,8 +68,12 @@ def chosen_recipe(name: str, steps: int | None) -> "Recipe":
 
 
 def make_folder(folder: Path) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    check_writable(folder / "figure.png")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except (FileExistsError, NotADirectoryError) as error:
+        raise InputError(f"cannot write in {folder}: a file is in the place of a folder") from error
+    if not os.access(folder, os.W_OK):
+        raise InputError(f"cannot write in {folder}: it is read-only")
 
 
 def short_names(paths: list[Path]) -> dict[str, Path]:

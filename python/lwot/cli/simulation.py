@@ -9,8 +9,8 @@ from typer import Argument, Option
 import lwot
 
 from ..errors import InputError
-from ..files import check_writable
-from .options import AsJson, DeviceName, NewData, PanelFile, Picture, Scheduler, Seed, app
+from ..outputs import check_output
+from .options import AsJson, DeviceName, Force, NewData, PanelFile, Picture, Scheduler, Seed, app
 
 
 @app.command()
@@ -28,13 +28,16 @@ def simulate(
     seed: Seed = 0,
     device: DeviceName = "cpu",
     scheduler: Scheduler = None,
+    force: Force = False,
 ) -> None:
     """Simulate a panel's records. After an interruption, the same command goes on."""
+    from ..data.storage import DATA_SET
     from ..parts import discard_parts
     from .terminal import progress_bar
 
-    check_writable(output, panel)
-    description, parts = lwot.waves.load_panel(panel), output.with_name(f"{output.name}.parts")
+    check_output(output, DATA_SET, panel, force=force)
+    description = lwot.waves.load_panel(panel)
+    parts = output.with_name(f"{output.name}.parts")
     with progress_bar("Simulating") as progress:
         data = lwot.waves.simulate(
             description,
@@ -47,7 +50,7 @@ def simulate(
             scheduler=scheduler,
             progress=progress,
         )
-    lwot.data.save(data, output)
+    lwot.data.save(data, output, force=force)
     discard_parts(parts)
     print(f"Wrote {output}: {len(data)} simulated records, {len(data.labelled())} of them damaged")
 
@@ -60,16 +63,18 @@ def calibrate(
     baseline: Annotated[int, Option(metavar="N", help="Which of the data's baselines to fit, from 0.")] = 0,
     as_json: AsJson = False,
     device: DeviceName = "cpu",
+    force: Force = False,
 ) -> None:
     """Fit a panel file's uncertain constants to a healthy record."""
     from ..report.tables import calibration_table
+    from ..waves.panel_file import PANEL_FILE
     from .terminal import print_table, progress_bar
 
-    check_writable(output, panel, data)
+    check_output(output, PANEL_FILE, panel, data, force=force)
     with progress_bar("Calibrating") as progress:
         result = lwot.calibrate(panel, lwot.load(data), baseline, device=device, progress=progress)
     notes = {key: f"was {json.dumps(before)}" for key, (before, _) in result.changes.items() if before}
-    lwot.waves.save_panel(result.panel, output, notes)
+    lwot.waves.save_panel(result.panel, output, notes, force=force)
     if as_json:
         print(json.dumps({name: value for name, value in vars(result).items() if name != "panel"}, indent=2))
         return
@@ -89,18 +94,19 @@ def dispersion(
         Option(metavar="F", help="The plot's highest frequency; by default past the first cut-off."),
     ] = None,
     direction: Annotated[float, Option(metavar="DEGREES", help="From the panel's length.")] = 0,
+    force: Force = False,
 ) -> None:
     """Plot phase and group speeds against frequency and direction."""
-    from ..report.figures import check_picture, save_figure
+    from ..report.figures import FIGURE, save_figure
     from ..report.tables import speeds_table
     from ..report.waves import dispersion_figure
     from ..waves.dispersion import dispersion_chart
     from .terminal import print_table
 
-    check_picture(output, panel)
+    check_output(output, FIGURE, panel, force=force)
     highest = None if up_to_khz is None else 1e3 * up_to_khz
     chart = dispersion_chart(lwot.waves.load_panel(panel), highest, direction)
-    save_figure(output, dispersion_figure, chart)
+    save_figure(output, dispersion_figure, chart, force=force)
     print_table(speeds_table(chart))
     print(f"Higher modes travel from {chart.cutoff / 1e3:.0f} kHz. Wrote {output}")
 
@@ -117,18 +123,20 @@ def field(
         tuple[float, float, float] | None, Option(metavar="X_MM Y_MM SEVERITY", help="By default none.")
     ] = None,
     device: DeviceName = "cpu",
+    force: Force = False,
 ) -> None:
     """Draw the simulated wave field."""
-    from ..report.figures import check_picture, save_figure
+    from ..report.figures import FIGURE, save_figure
     from ..report.waves import field_figure
 
-    check_picture(output, panel)
+    check_output(output, FIGURE, panel, force=force)
     description = lwot.waves.load_panel(panel)
     count = len(description.transducers.positions_mm)
     if not 1 <= actuator <= count:
         raise InputError(f"expected an actuator from 1 to {count}, got {actuator}")
-    burst, last = description.signal.burst_us, description.signal.times()[-1]
+    burst = description.signal.burst_us
+    last = description.signal.times()[-1]
     times = times or [min(last, 1.2 * burst), min(last, 3 * burst)]
     waves = lwot.waves.wave_field(description, times, actuator - 1, damage, device)
-    save_figure(output, field_figure, description, waves, damage)
+    save_figure(output, field_figure, description, waves, damage, force=force)
     print(f"Wrote {output}")

@@ -1,6 +1,5 @@
 """Commands that make and compare models. Each imports what it needs when it runs, so `--help` is instant."""
 
-import dataclasses
 import json
 from pathlib import Path
 from typing import Annotated
@@ -10,13 +9,15 @@ from typer import Argument, Option
 import lwot
 
 from ..errors import InputError
-from ..files import atomic, check_writable, locked
+from ..files import check_writable, locked
+from ..outputs import check_output
 from .options import (
     METHOD_NAMES,
     AsJson,
     DeviceName,
     FalseAlarms,
     Folder,
+    Force,
     MethodName,
     RecipeName,
     Scheduler,
@@ -44,14 +45,9 @@ def index(
 
     value = lwot.structural_index(lwot.load(source), lwot.load(target))
     if as_json:
+        is_needed = value > TRANSFER_INDEX
         print(
-            json.dumps(
-                {
-                    "structural_index": value,
-                    "threshold": TRANSFER_INDEX,
-                    "transfer_needed": value > TRANSFER_INDEX,
-                }
-            )
+            json.dumps({"structural_index": value, "threshold": TRANSFER_INDEX, "transfer_needed": is_needed})
         )
     elif value > TRANSFER_INDEX:
         print(
@@ -76,21 +72,30 @@ def train(
     seed: Seed = 0,
     steps: Steps = None,
     device: DeviceName = "cpu",
+    force: Force = False,
 ) -> None:
     """Train a model of the target structure. Healthy records alone give a detector."""
+    from ..shm.model_file import UNCHANGED_MODEL
     from .terminal import progress_bar, say
 
-    check_writable(output, *data, recipe, *[twin] if twin else [])
-    options = {
-        "method": method,
-        "recipe": chosen_recipe(recipe, steps),
-        "twin": twin,
-        "false_alarms": false_alarms,
-    }
+    inputs = [*data, twin] if twin else data
+    check_output(output, UNCHANGED_MODEL, *inputs, force=force)
+    chosen = chosen_recipe(recipe, steps)
+    source, target = _source_and_target(data)
     with progress_bar("Training") as progress:
-        model = lwot.train(*_source_and_target(data), seed, **options, device=device, progress=progress)  # type: ignore[arg-type]
+        model = lwot.train(
+            source,
+            target,
+            seed,
+            method=method,
+            recipe=chosen,
+            twin=twin,
+            false_alarms=false_alarms,
+            device=device,
+            progress=progress,
+        )
     with locked(output):
-        model.save(output)
+        model.save(output, force=force)
     say(f"Wrote {output}.", *model.describe())
 
 
@@ -118,28 +123,34 @@ def evaluate(
     as_json: AsJson = False,
     device: DeviceName = "cpu",
     scheduler: Scheduler = None,
+    force: Force = False,
 ) -> None:
     """Compare the methods on held-out records. After an interruption, the same command goes on."""
     from ..parts import discard_parts
-    from ..report.evaluation import write_figures
+    from ..report.evaluation import figure_paths, write_figures
     from ..report.evaluation_page import evaluation_page
-    from ..report.page import check_page, write_page
+    from ..report.figures import FIGURE
+    from ..report.page import REPORT, write_page
     from ..report.tables import evaluation_tables
     from .terminal import print_table, progress_bar
 
     named = {name: lwot.load(path) for name, path in short_names(targets).items()}
     if twins and len(twins) != len(named):
         raise InputError(f"expected a --twin for each of the {len(named)} targets, got {len(twins)}")
-    source_data, parts = lwot.load(source), folder / "parts"
+    source_data = lwot.load(source)
+    chosen = chosen_recipe(recipe, steps)
+    parts = folder / "parts"
     make_folder(folder)
-    check_page(folder / "report.html")
+    check_output(folder / "report.html", REPORT, force=force)
+    for path in figure_paths(named, folder):
+        check_output(path, FIGURE, force=force)
     with progress_bar("Training") as progress:
         transfers = lwot.evaluate(
             source_data,
             named,
             seeds=seeds,
             methods=methods,
-            recipe=chosen_recipe(recipe, steps),
+            recipe=chosen,
             twins=dict(zip(named, twins or (), strict=False)),
             source_cases=source_cases,
             target_cases=target_cases,
@@ -148,17 +159,14 @@ def evaluate(
             scheduler=scheduler,
             progress=progress,
         )
-    write_figures(source.stem, transfers, folder)
+    write_figures(source.stem, transfers, folder, force)
     facts = {"Seeds": str(seeds), "Data sets": ", ".join(path.name for path in (source, *targets))}
-    write_page(evaluation_page(source.stem, transfers, facts), folder / "report.html")
+    write_page(evaluation_page(source.stem, transfers, facts), folder / "report.html", force)
     discard_parts(parts)
     if as_json:
         summaries = {name: transfer.summary() for name, transfer in transfers.items()}
-        print(
-            json.dumps(
-                {"source": source.stem, "recipe": recipe, "seeds": seeds, "targets": summaries}, indent=2
-            )
-        )
+        whole = {"source": source.stem, "recipe": recipe, "seeds": seeds, "targets": summaries}
+        print(json.dumps(whole, indent=2))
         return
     for table in evaluation_tables(source.stem, transfers):
         print_table(table)
@@ -178,15 +186,15 @@ def tune(
     steps: Steps = None,
     device: DeviceName = "cpu",
     scheduler: Scheduler = None,
+    force: Force = False,
 ) -> None:
     """Search a recipe's settings, on these records alone: keep your test records out. It can be resumed."""
+    from ..shm.recipe_file import RECIPE_FILE, save_recipe
     from .terminal import progress_bar
 
-    if output.suffix.lower() != ".json":
-        raise InputError(f"cannot write {output}: expected a name that ends in .json")
+    check_output(output, RECIPE_FILE, *data, recipe, force=force)
     journal = output.with_suffix(".trials")
-    for path in (output, journal):
-        check_writable(path, *data, recipe)
+    check_writable(journal, *data)
     with progress_bar("Searching") as progress:
         best, errors = lwot.tune(
             *_source_and_target(data),
@@ -198,9 +206,9 @@ def tune(
             device=device,
             scheduler=scheduler,
             progress=progress,
+            force=force,
         )
-    with atomic(output) as temporary:
-        temporary.write_text(json.dumps(dataclasses.asdict(best), indent=2) + "\n")
+    save_recipe(best, output, force)
     print(
         f"Held-out MSE: {errors[0]:.4f} at the start, and {min(errors):.4f} at best of {len(errors)} "
         f"trials, which flatters it."

@@ -11,14 +11,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..errors import InputError
-from ..files import FilePath, as_text, atomic, check_writable
+from ..files import FilePath, as_text
+from ..outputs import check_output, new_output
 from ..parts import Progress
+from .draft_file import DRAFT
 from .importing import Record, Source, write_records
 from .manifest import Manifest
 from .manifest_rows import OPTIONAL, REQUIRED
 from .public import public_source
 from .readers import Files
-from .storage import writing
+from .storage import DATA_SET, writing
 from .units import show_hertz
 
 
@@ -33,22 +35,24 @@ def import_data(
     transducers: ArrayLike | None = None,
     label_ranges: dict[str, ArrayLike] | None = None,
     progress: Progress | None = None,
+    force: bool = False,
 ) -> list[str]:
     """Writes the data set of a manifest, or of a public set's folder or zip. Returns notes for the user.
 
     `frequency` chooses or states the burst's, and `rate` resamples; both are in Hz. `cycles` is the
     burst's length. Records whose names match a pattern in `healthy` are marked so. `transducers`
-    and `label_ranges` are in metres.
+    and `label_ranges` are in metres. Without `force`, `output` replaces only a data set that lwot wrote.
     """
     path = Path(source)
     if Path(output).suffix.lower() in (".npz", ".csv"):
         raise InputError(f"cannot write {output}: an import writes HDF5, so name it .h5")
+    check_output(output, DATA_SET, source, force=force)
     if cycles is not None and not 0 < cycles < math.inf:
         raise InputError(f"expected a positive number of cycles, got {cycles:g}")
     with Files() as files:
         is_public = path.is_dir() or path.suffix.lower() == ".zip"
         records = public_source(path, files, frequency) if is_public else Manifest(path, files, frequency)
-        check_writable(output, *records.inputs)
+        check_output(output, DATA_SET, *records.inputs, force=force)
         records.cycles = cycles
         if transducers is not None:
             records.transducers = np.asarray(transducers)
@@ -57,7 +61,7 @@ def import_data(
                     f"{source} uses transducer {used}, and the panel has {len(records.transducers)}"
                 )
         records.label_ranges |= {name: np.asarray(span) for name, span in (label_ranges or {}).items()}
-        with writing(output) as writer:
+        with writing(output, force) as writer:
             write_records(records, _marked(records, healthy), writer, rate, progress)
     return records.notes
 
@@ -73,11 +77,9 @@ def _marked(source: Source, patterns: Sequence[str]) -> Iterator[Record]:
     source.faults += [f"no record's name matches '{pattern}'" for pattern in sorted(unused)]
 
 
-def draft_manifest(folder: FilePath, output: FilePath) -> list[str]:
+def draft_manifest(folder: FilePath, output: FilePath, *, force: bool = False) -> list[str]:
     """Writes a row for each channel of each file that can be read. Returns why the others cannot."""
-    if Path(output).exists():
-        raise InputError(f"cannot write {output}: it exists, and a draft would lose what was filled in")
-    check_writable(output)
+    check_output(output, DRAFT, folder, force=force)
     rows, skipped, folder = [], [], Path(folder)
     with Files() as files:
         for path in files.under(folder):
@@ -110,7 +112,10 @@ def draft_manifest(folder: FilePath, output: FilePath) -> list[str]:
         raise InputError(
             f"{folder} has no file that lwot can read" + "".join(f". {own}" for own in skipped[:1])
         )
-    with atomic(output) as temporary, temporary.open("w", newline="", encoding="utf-8-sig") as stream:
+    with (
+        new_output(output, DRAFT, force) as temporary,
+        temporary.open("w", newline="", encoding="utf-8-sig") as stream,
+    ):
         writer = csv.DictWriter(stream, [*REQUIRED, *OPTIONAL, "x [mm]", "y [mm]", "# in the file"])
         writer.writeheader()
         writer.writerows(rows)

@@ -12,14 +12,39 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..errors import InputError
-from ..files import FilePath, atomic, check_format, reading
+from ..files import FilePath, check_format, reading
 from ..memory import check_memory
+from ..outputs import Kind, WouldBeLost, new_output
 from .dataset import FIELDS, PER_RECORD, REQUIRED, Dataset
 
 KIND, VERSION = "lwot data set", 3
 
 _RECORDS = ("signals", "baselines")
 _BATCH_BYTES, _CHUNK_SAMPLES = 2**25, 2**20
+_STORED_KEYS = (*FIELDS, "baseline_of")
+# A user's own .npz has the same keys as lwot's, so lwot's is marked in the archive's comment.
+_NPZ_MARK = KIND.encode()
+
+
+def _is_earlier_data_set(path: Path) -> bool:
+    import h5py
+
+    if h5py.is_hdf5(path):
+        with h5py.File(path, "r") as file:
+            if file.attrs.get("format") != KIND:
+                return False
+            keys = {*file, *file.attrs} - {"format", "version", "sha256"}
+    else:
+        with zipfile.ZipFile(path) as archive:
+            if archive.comment != _NPZ_MARK:
+                return False
+            keys = {name.removesuffix(".npy") for name in archive.namelist()}
+    if added := sorted(keys - set(_STORED_KEYS)):
+        raise WouldBeLost(f"it is a data set to which '{added[0]}' has been added")
+    return True
+
+
+DATA_SET = Kind("a data set", (".h5", ".hdf5", ".hdf", ".npz"), _is_earlier_data_set)
 
 
 class DataFile:
@@ -30,11 +55,14 @@ class DataFile:
     """
 
     def __init__(self, path: FilePath, keep_going: bool = False) -> None:
-        self.path, self._whole, self._keep_going = path, None, keep_going
+        self.path = path
+        self._keep_going = keep_going
+        self._whole: Dataset | None = None
         with reading(path, "a .h5 or .npz data set"):
             if Path(path).suffix.lower() == ".npz":
                 self._whole = _read_npz(path, keep_going)
-                self.shape, fields = self._whole.signals.shape, vars(self._whole).copy()
+                self.shape = self._whole.signals.shape
+                fields = vars(self._whole).copy()
                 self.has_baselines = self._whole.baselines is not None
             else:
                 fields = self._read_description()
@@ -55,13 +83,13 @@ class DataFile:
         fields = vars(self.description).copy()
         fields |= {name: fields[name][chosen] for name in PER_RECORD if fields[name] is not None}
         with reading(self.path, "a .h5 or .npz data set"), h5py.File(self.path, "r") as file:
-            holder, of_chosen, temperatures = "baselines", chosen[:0], self._baseline_temperatures
+            holder = "baselines"
+            of_chosen = chosen[:0]  # the rows of the holder that are the chosen records' baselines
+            temperatures = self._baseline_temperatures
             if self._baseline_of is not None:
-                holder, of_chosen, temperatures = (
-                    "signals",
-                    self._baseline_of[chosen],
-                    self.description.temperatures,
-                )
+                holder = "signals"
+                of_chosen = self._baseline_of[chosen]
+                temperatures = self.description.temperatures
             elif self.has_baselines:
                 of_chosen = chosen % len(file[holder])
             of_chosen = of_chosen[:1] if (of_chosen == of_chosen[:1]).all() else of_chosen
@@ -86,12 +114,13 @@ class DataFile:
 
         with h5py.File(self.path, "r") as file:
             check_format(file.attrs.get("format"), file.attrs.get("version", 0), KIND, VERSION)
-            keys = _keys(file, (*FIELDS, "baseline_of"))
+            keys = _keys(file, _STORED_KEYS)
             for key in keys.values():
                 if not isinstance(file.get(key, getlink=True), h5py.HardLink):
                     raise InputError(f"{key} is a link")
                 check_is_inside(file[key])
-            self.shape, small = file["signals"].shape, [name for name in keys if name not in _RECORDS]
+            self.shape = file["signals"].shape
+            small = [name for name in keys if name not in _RECORDS]
             if len(self.shape) != 3 or not math.prod(self.shape):
                 raise InputError(
                     f"expected signals to have shape (records, paths, samples), got {self.shape}"
@@ -119,13 +148,15 @@ def load(path: FilePath) -> Dataset:
     return file._whole or file[:]
 
 
-def save(data: Dataset, path: FilePath) -> None:
-    """Writes HDF5, or NumPy's format if the name ends in .npz."""
+def save(data: Dataset, path: FilePath, *, force: bool = False) -> None:
+    """Writes HDF5, or NumPy's format if the name ends in .npz.
+
+    Without `force`, it replaces only a data set that lwot wrote.
+    """
     if Path(path).suffix.lower() == ".npz":
-        with atomic(path) as temporary, temporary.open("wb") as stream:
-            np.savez(stream, **{name: value for name, value in vars(data).items() if value is not None})
+        _write_npz(data, path, force)
         return
-    with writing(path) as writer:
+    with writing(path, force) as writer:
         for name in _RECORDS:
             if (records := getattr(data, name)) is not None:
                 writer.create(name, records.shape)[()] = records
@@ -167,12 +198,12 @@ class Writer:
 
 
 @contextmanager
-def writing(path: FilePath) -> Iterator[Writer]:
+def writing(path: FilePath, force: bool = False) -> Iterator[Writer]:
     import h5py
 
     # Through a Python file, so that a full disk is an OSError, which HDF5's own driver can turn into a crash.
     with (
-        atomic(path) as temporary,
+        new_output(path, DATA_SET, force) as temporary,
         temporary.open("w+b") as stream,
         h5py.File(stream, "w", rdcc_nbytes=0) as file,
     ):
@@ -183,9 +214,10 @@ def _rows(array: Any, rows: NDArray) -> NDArray:
     if len(rows) and np.array_equal(rows, rows[0] + np.arange(len(rows))):
         return array[rows[0] : rows[-1] + 1]
     result = np.empty((len(rows), *array.shape[1:]), np.float32)
-    distinct, firsts, inverse = np.unique(rows, return_index=True, return_inverse=True)
-    for place, own in enumerate(inverse):
-        result[place] = array[distinct[own]] if firsts[own] == place else result[firsts[own]]
+    first_places: dict[int, int] = {}  # so that each row is read once
+    for place, row in enumerate(rows.tolist()):
+        first = first_places.setdefault(row, place)
+        result[place] = array[row] if first == place else result[first]
     return result
 
 
@@ -201,6 +233,14 @@ def _without_non_finite(fields: dict[str, Any]) -> dict[str, Any]:
         if records is not None and records.dtype.kind == "f" and records.ndim > 1:
             records[~np.isfinite(records).all(-1)] = 0
     return fields
+
+
+def _write_npz(data: Dataset, path: FilePath, force: bool) -> None:
+    with new_output(path, DATA_SET, force) as temporary:
+        with temporary.open("wb") as stream:
+            np.savez(stream, **{name: value for name, value in vars(data).items() if value is not None})
+        with zipfile.ZipFile(temporary, "a") as archive:
+            archive.comment = _NPZ_MARK
 
 
 def _read_npz(path: FilePath, keep_going: bool) -> Dataset:

@@ -101,10 +101,10 @@ class NeuralTransport(nn.Module):
         shift = gap @ (gap + 2 * (x.mean(0) - y.mean(0)))
         return max(0.0, float(x.square().sum(1).mean() + y.square().sum(1).mean() - 2 * most_overlap + shift))
 
-    def save(self, path: FilePath) -> None:
-        save_arrays(
-            weights_of(self), {"dim": self.dim, "hidden": self.hidden, "seed": self.seed}, path, KIND, VERSION
-        )
+    def save(self, path: FilePath, *, force: bool = False) -> None:
+        """Without `force`, it replaces only an earlier map."""
+        settings = {"dim": self.dim, "hidden": self.hidden, "seed": self.seed}
+        save_arrays(weights_of(self), settings, path, KIND, VERSION, force)
 
     @classmethod
     def load(cls: type[Self], path: FilePath) -> Self:

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 from matplotlib.figure import Figure
@@ -11,25 +12,45 @@ from ..shm.methods import AUTO, METHODS, title_of
 from .figures import PALETTE, save_figure
 
 _COLOURS = dict(zip(METHODS, itertools.cycle(PALETTE))) | {AUTO: "black"}
+_AGAINST_INDEX = "mse-against-index.png"
 
 
-def write_figures(source: str, transfers: dict[str, Transfer], folder: Path) -> None:
+def figure_paths(targets: Iterable[str], folder: Path) -> list[Path]:
+    """All that `write_figures` may write."""
+    paths = [folder / _AGAINST_INDEX]
+    for number, name in enumerate(targets, 1):
+        paths += _paths_of_target(number, name, folder)
+    return paths
+
+
+def write_figures(source: str, transfers: dict[str, Transfer], folder: Path, force: bool = False) -> None:
     for number, (name, transfer) in enumerate(transfers.items(), 1):
-        stem, title = f"{number}-" + re.sub(r"[^\w.-]+", "_", name)[-80:], f"{source} → {name}"
-        save_figure(folder / f"{stem}-mse.png", mse_by_method, title, transfer)
-        save_figure(folder / f"{stem}-predictions.png", predicted_against_true, title, transfer)
-    if indexed := {name: own for name, own in transfers.items() if own.structural_index is not None}:
-        save_figure(folder / "mse-against-index.png", mse_against_index, indexed)
+        title = f"{source} → {name}"
+        of_errors, of_predictions = _paths_of_target(number, name, folder)
+        save_figure(of_errors, mse_by_method, title, transfer, force=force)
+        save_figure(of_predictions, predicted_against_true, title, transfer, force=force)
+    indexed = {
+        name: transfer for name, transfer in transfers.items() if transfer.structural_index is not None
+    }
+    if indexed:
+        save_figure(folder / _AGAINST_INDEX, mse_against_index, indexed, force=force)
+
+
+def _paths_of_target(number: int, name: str, folder: Path) -> tuple[Path, Path]:
+    stem = f"{number}-" + re.sub(r"[^\w.-]+", "_", name)[-80:]
+    return folder / f"{stem}-mse.png", folder / f"{stem}-predictions.png"
 
 
 def mse_by_method(title: str, transfer: Transfer) -> Figure:
     """Figures 10, 12 and 14."""
-    figure, methods = Figure((8, 2.8), layout="constrained"), transfer.summary()["methods"]
+    methods = transfer.summary()["methods"]
+    sides = ["target"]
+    if all(measures["source_mse"] for measures in methods.values()):
+        sides.append("source")
+    figure = Figure((8, 2.8), layout="constrained")
     figure.suptitle(title)
-    sides = [side for side in ("target", "source") if all(own[f"{side}_mse"] for own in methods.values())]
-    for axes, side in zip(
-        figure.subplots(1, len(sides), sharex=True, sharey=True, squeeze=False)[0], sides, strict=True
-    ):
+    [row] = figure.subplots(1, len(sides), sharex=True, sharey=True, squeeze=False)
+    for axes, side in zip(row, sides, strict=True):
         for method, measures in methods.items():
             mse = measures[f"{side}_mse"]
             axes.barh(title_of(method), mse["mean"], xerr=mse["std"], color=_COLOURS[method])
@@ -70,7 +91,8 @@ def mse_against_index(transfers: dict[str, Transfer]) -> Figure:
     summaries = [transfers[name].summary()["methods"] for name in names]
     for method in summaries[0]:
         errors = [summary[method]["target_mse"] for summary in summaries]
-        means, spreads = [mse["mean"] for mse in errors], [mse["std"] or 0 for mse in errors]
+        means = [mse["mean"] for mse in errors]
+        spreads = [mse["std"] or 0 for mse in errors]
         axes.errorbar(indexes, means, spreads, marker="o", color=_COLOURS[method], label=title_of(method))
     axes.secondary_xaxis("top").set_xticks(indexes, names)
     axes.set(xlabel="Structural Index", ylabel="MSE on the target's test records", ylim=(0, None))

@@ -8,8 +8,7 @@ import jinja2
 
 import lwot
 
-from ..errors import InputError
-from ..files import FilePath, atomic, check_writable
+from ..outputs import Kind, new_output
 
 _MARK = b'<meta name="generator" content="lwot">'
 
@@ -47,23 +46,18 @@ class Page(NamedTuple):
     sections: Sequence[Section]
 
 
-def check_page(path: Path, *inputs: FilePath) -> None:
-    """A report's name may be a default, so it replaces only an earlier report."""
-    check_writable(path, *inputs)
-    if path.exists():
-        with path.open("rb") as stream:
-            if _MARK not in stream.read(200):
-                raise InputError(f"cannot write {path}: it exists, and is not a report of lwot's")
+def _is_earlier_report(path: Path) -> bool:
+    with path.open("rb") as stream:
+        return _MARK in stream.read(200)
 
 
-def write_page(page: Page, path: Path) -> None:
-    check_page(path)
+REPORT = Kind("a report", (".html",), _is_earlier_report, needs_suffix=True)
+
+
+def write_page(page: Page, path: Path, force: bool = False) -> None:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__), autoescape=True, trim_blocks=True
     )
-    with atomic(path) as temporary:
-        temporary.write_text(
-            templates.get_template("page.html").render(page=page, version=lwot.__version__),
-            "utf-8",
-            "replace",
-        )
+    html = templates.get_template("page.html").render(page=page, version=lwot.__version__)
+    with new_output(path, REPORT, force) as temporary:
+        temporary.write_text(html, "utf-8", errors="replace")

@@ -4,6 +4,7 @@ import dataclasses
 import os
 from collections.abc import Hashable
 from dataclasses import dataclass
+from numbers import Integral
 from typing import TYPE_CHECKING
 
 import lwot
@@ -16,6 +17,13 @@ from .recipes import AUTO, DEFAULT, Recipe, find_recipe, known_name
 
 if TYPE_CHECKING:
     from ..waves import Panel
+
+
+def check_options(seed: int, false_alarms: float) -> None:
+    if not isinstance(seed, Integral) or not 0 <= seed < 2**63:
+        raise InputError(f"expected a seed from 0 to 2^63 - 1, got {seed!r}")
+    if not 1e-9 <= false_alarms <= 0.5:
+        raise InputError(f"expected a rate of false alarms from 1e-9 to 0.5, got {false_alarms:g}")
 
 
 @dataclass(frozen=True)
@@ -37,14 +45,12 @@ class Job:
                 raise InputError(
                     f"expected the {domain} to be a Dataset, as lwot.load returns, got {type(data).__name__}"
                 )
-        if not 0 <= self.seed < 2**63:
-            raise InputError(f"expected a seed from 0 to 2^63 - 1, got {self.seed}")
-        if not 1e-9 <= self.false_alarms <= 0.5:
-            raise InputError(f"expected a rate of false alarms from 1e-9 to 0.5, got {self.false_alarms:g}")
+        check_options(self.seed, self.false_alarms)
 
     def settled(self) -> "Job":
         """With its recipe and twin read, and its method named, so that it needs no files."""
-        recipe, twin = find_recipe(self.recipe), self.twin
+        recipe = find_recipe(self.recipe)
+        twin = self.twin
         if isinstance(twin, str | os.PathLike):
             twin = lwot.waves.load_panel(twin)
         usual = ("target-only" if self.source is None else "transport") if recipe.is_paper else AUTO
@@ -72,7 +78,7 @@ class Job:
 
     def identity(self) -> str:
         """All that a settled job's model depends on."""
-        data = [own and own.checksum() for own in (self.source, self.target)]
+        checksums = [data and data.checksum() for data in (self.source, self.target)]
         return repr(
-            (lwot.__version__, data, self.seed, self.method, self.recipe, self.twin, self.false_alarms)
+            (lwot.__version__, checksums, self.seed, self.method, self.recipe, self.twin, self.false_alarms)
         )

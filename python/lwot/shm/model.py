@@ -18,12 +18,11 @@ from ..files import FilePath
 from ..parts import Progress
 from .detect.verdicts import Reason, State
 from .labels import LabelScale
+from .model_file import FORMAT, VERSION, model_superseded_by
 from .recipes import Recipe
 
 if TYPE_CHECKING:
     from ..nn.devices import Device
-
-KIND, VERSION = "lwot model", 3
 
 
 @dataclass(frozen=True)
@@ -100,10 +99,10 @@ class Model:
         if not isinstance(data, Dataset | DataFile):
             raise InputError(f"expected a Dataset, as lwot.load returns, got {type(data).__name__}")
         spread = np.linspace(0, len(data) - 1, min(len(data), 12)).astype(int)
-        self.check(
-            data if len(data) == len(spread) and isinstance(data, Dataset) else data[spread], on_source
-        )
-        parts, done = [], 0
+        sample = data if isinstance(data, Dataset) and len(data) == len(spread) else data[spread]
+        self.check(sample, on_source)
+        parts = []
+        done = 0
         for batch in self._batches(data):
             parts.append(self.predict_batch(batch, on_source, maps))
             done += len(batch)
@@ -111,9 +110,10 @@ class Model:
                 progress(done / len(data))
         return Predictions.joined(parts) if len(parts) > 1 else parts[0]
 
-    def save(self, path: FilePath) -> None:
+    def save(self, path: FilePath, *, force: bool = False) -> None:
+        """Without `force`, it replaces only a model that has no changes to its baselines but this one's."""
         settings, arrays = self.contents()
-        save_arrays(arrays, settings, path, KIND, VERSION)
+        save_arrays(arrays, settings, path, FORMAT, VERSION, force, model_superseded_by(settings))
 
     def describe(self) -> list[str]:
         """Lines for a person to read."""
@@ -135,11 +135,10 @@ class Model:
     def _batches(self, data: Dataset | DataFile) -> Iterator[Dataset]:
         for loaded in data.batches() if isinstance(data, DataFile) else [data]:
             size = self.batch_size(loaded)
-            yield from (
-                [loaded]
-                if len(loaded) <= size
-                else (loaded[first : first + size] for first in range(0, len(loaded), size))
-            )
+            if len(loaded) <= size:
+                yield loaded
+            else:
+                yield from (loaded[first : first + size] for first in range(0, len(loaded), size))
 
 
 def load_model(path: FilePath, device: "Device" = "cpu") -> Any:
@@ -155,7 +154,7 @@ def load_model(path: FilePath, device: "Device" = "cpu") -> Any:
 
         return Monitor.rebuilt(settings, arrays, where)
 
-    return load_arrays(build, path, KIND, VERSION)
+    return load_arrays(build, path, FORMAT, VERSION)
 
 
 def checked_device(device: "Device") -> "Device":

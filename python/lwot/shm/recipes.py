@@ -1,13 +1,26 @@
 """A recipe is the features, the network and the settings that train it."""
 
-import dataclasses
-import json
+import math
 from collections.abc import Collection
 from dataclasses import dataclass
-from pathlib import Path
+from numbers import Integral, Real
+from typing import Any
 
 from ..errors import InputError
-from ..files import decoded, reading
+
+MOST_COUNT, MOST_WIDTH, MOST_LAYERS = 10**8, 2**16, 64
+
+_COUNTS = (
+    "steps",
+    "source_batch",
+    "target_batch",
+    "transport_iterations",
+    "map_steps",
+    "potential_steps",
+    "twin_cases",
+)
+_RATES = ("rate", "map_rate", "potential_rate")
+_WEIGHTS = ("source_weight", "target_weight", "transport_weight", "decay", "label_cost")
 
 
 @dataclass(frozen=True)
@@ -41,13 +54,59 @@ class Recipe:
     twin_cases: int = 14_000
 
     def __post_init__(self) -> None:
-        for name in ("steps", "source_batch", "target_batch", "features", "twin_cases"):
-            if getattr(self, name) < 1:
-                raise InputError(f"expected {name} to be at least 1, got {getattr(self, name)}")
+        for name in _COUNTS:
+            _check_count(name, getattr(self, name), MOST_COUNT)
+        _check_count("features", self.features, MOST_WIDTH)
+        for name in (*_RATES, *_WEIGHTS):
+            _check_number(name, getattr(self, name), math.inf)
+        for name in _RATES:
+            if getattr(self, name) == 0:
+                raise InputError(f"expected {name} to be above 0, as nothing is learnt at 0")
+        _check_number("dropout", self.dropout, 1)
+        if self.anneal not in (True, False):
+            raise InputError(f"expected anneal to be true or false, got {_shown(self.anneal)}")
+        _check_layers("hidden", self.hidden, 1)
+        for name in ("filters", "taps", "pools"):
+            _check_layers(name, getattr(self, name), 1 if self.is_paper else 0)
+        if not len(self.filters) == len(self.taps) == len(self.pools):
+            raise InputError(
+                "expected as many filters, taps and pools as each other, one for each block, got "
+                f"{len(self.filters)}, {len(self.taps)} and {len(self.pools)}"
+            )
 
     @property
     def is_paper(self) -> bool:
         return self.name != "waves"
+
+
+def _check_count(name: str, value: Any, most: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise InputError(f"expected {name} to be a whole number, got {_shown(value)}")
+    if int(value) < 1:
+        raise InputError(f"expected {name} to be at least 1, got {_shown(value)}")
+    if int(value) > most:
+        raise InputError(f"expected {name} to be at most {most:,}, got {_shown(value)}")
+
+
+def _check_number(name: str, value: Any, below: float) -> None:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) < below:
+        expected = (
+            "a finite number of 0 or more" if below == math.inf else f"a number from 0 to under {below}"
+        )
+        raise InputError(f"expected {name} to be {expected}, got {_shown(value)}")
+
+
+def _check_layers(name: str, sizes: Any, fewest: int) -> None:
+    if not isinstance(sizes, tuple | list) or not fewest <= len(sizes) <= MOST_LAYERS:
+        raise InputError(
+            f"expected {name} to be a list of {fewest} to {MOST_LAYERS} whole numbers, got {_shown(sizes)}"
+        )
+    for size in sizes:
+        _check_count(f"each of {name}", size, MOST_WIDTH)
+
+
+def _shown(value: Any) -> str:
+    return repr(value)[:60]
 
 
 # Its networks are in lwot.shm.location, and have no convolutions. A twin's takes more steps, of larger
@@ -86,13 +145,8 @@ def find_recipe(recipe: str | Recipe) -> Recipe:
     """By its name, or from a file that `lwot tune` wrote."""
     if isinstance(recipe, Recipe):
         return recipe
-    if not recipe.lower().endswith(".json"):
-        return RECIPES[known_name(RECIPES, recipe, "recipe")]
-    with reading(recipe, "a recipe in JSON"):
-        import pydantic
+    if str(recipe).lower().endswith(".json"):
+        from .recipe_file import load_recipe
 
-        given = json.loads(decoded(Path(recipe).read_bytes()))
-        base = dataclasses.asdict(RECIPES[known_name(RECIPES, given.get("name", DEFAULT), "recipe")])
-        if unknown := set(given) - set(base):
-            raise InputError(f"a recipe has no setting {', '.join(sorted(unknown))}")
-        return pydantic.TypeAdapter(Recipe).validate_python(base | given)
+        return load_recipe(recipe)
+    return RECIPES[known_name(RECIPES, str(recipe), "recipe")]

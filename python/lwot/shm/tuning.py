@@ -3,7 +3,6 @@ others."""
 
 import dataclasses
 import hashlib
-import sqlite3
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,10 +11,11 @@ from ..errors import DivergenceError, InputError
 from ..files import FilePath
 from ..nn.devices import Device
 from ..parts import Progress
-from .evaluation import score, split
+from .evaluation import Split, score, split
 from .job import Job
-from .recipes import DEFAULT, Recipe, find_recipe
+from .recipes import DEFAULT, MOST_COUNT, Recipe, find_recipe
 from .training import train_many
+from .trials import open_journal
 
 if TYPE_CHECKING:
     import optuna
@@ -29,9 +29,14 @@ _PAPER = {
     "target_weight": 4,
     "steps": 2,
     "transport_iterations": 3,
+    "map_steps": 4,
+    "potential_steps": 4,
+    "source_batch": 2,
+    "target_batch": 2,
+    "rate": 10,
+    "map_rate": 10,
+    "potential_rate": 10,
 }
-_PAPER |= {"map_steps": 4, "potential_steps": 4, "source_batch": 2, "target_batch": 2}
-_PAPER |= {"rate": 10, "map_rate": 10, "potential_rate": 10}
 # Those of them that the default recipe uses, and its own.
 _WAVES = {
     "steps": 2,
@@ -56,26 +61,28 @@ def tune(
     device: Device = "cpu",
     scheduler: str | None = None,
     progress: Progress | None = None,
+    force: bool = False,
 ) -> tuple[Recipe, list[float]]:
     """The best recipe, and each trial's held-out MSE, of which the first is the given recipe's.
 
-    With a `journal` file the search goes on from the trials in it, until there are `trials` in all.
+    With a `journal` file the search goes on from the trials in it, until there are `trials` in all. `force`
+    lets a new journal replace a file of another kind.
     """
     import optuna
 
     recipe = find_recipe(recipe)
     if trials < 1:
         raise InputError(f"expected at least 1 trial, got {trials}")
+    job = Job(source, target, seed, method, recipe).settled()
     factors = _PAPER if recipe.is_paper else _WAVES
     splits = [
         split(target, None, TRAINING_SHARE, 1 + seed * SPLITS + index, "the target")
         for index in range(SPLITS)
     ]
-    about = Job(source, target, seed, method, recipe).settled().identity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     study = optuna.create_study(
-        storage=None if journal is None else _storage(Path(journal)),
-        study_name=hashlib.sha256(about.encode()).hexdigest(),
+        storage=None if journal is None else open_journal(Path(journal), force),
+        study_name=hashlib.sha256(job.identity().encode()).hexdigest(),
         load_if_exists=True,
     )
 
@@ -88,37 +95,27 @@ def tune(
         if not done:
             study.enqueue_trial({name: getattr(recipe, name) for name in factors})
         trial = study.ask()
-        own = dataclasses.replace(
-            recipe,
-            **{
-                name: _suggest(trial, name, getattr(recipe, name), factor) for name, factor in factors.items()
-            },
-        )
-        try:
-            models = train_many(
-                [Job(source, part.train, seed, method, own) for part in splits],
-                device=device,
-                scheduler=scheduler,
-            )
-            study.tell(
-                trial,
-                sum(score(model, part.test).mse for model, part in zip(models, splits, strict=True)) / SPLITS,
-            )
-        except DivergenceError:
-            study.tell(trial, 1.0)  # the most that an MSE can be
+        settings = {
+            name: _suggest(trial, name, getattr(recipe, name), factor) for name, factor in factors.items()
+        }
+        candidate = dataclasses.replace(job, recipe=dataclasses.replace(recipe, **settings))
+        study.tell(trial, _held_out_mse(candidate, splits, device, scheduler))
         if progress:
             progress((done + 1) / trials)
-    return dataclasses.replace(recipe, **study.best_params), [own.values[0] for own in finished()]
+    return dataclasses.replace(recipe, **study.best_params), [trial.values[0] for trial in finished()]
+
+
+def _held_out_mse(job: Job, splits: list[Split], device: Device, scheduler: str | None) -> float:
+    jobs = [dataclasses.replace(job, target=part.train) for part in splits]
+    try:
+        models = train_many(jobs, device=device, scheduler=scheduler)
+    except DivergenceError:
+        return 1.0  # the most that an MSE can be
+    return sum(score(model, part.test).mse for model, part in zip(models, splits, strict=True)) / len(splits)
 
 
 def _suggest(trial: "optuna.Trial", name: str, value: Any, factor: float) -> Any:
-    if isinstance(value, int):
-        return trial.suggest_int(name, max(1, round(value / factor)), round(value * factor), log=True)
+    if Recipe.__annotations__[name] is int:
+        highest = min(MOST_COUNT, round(value * factor))
+        return trial.suggest_int(name, max(1, round(value / factor)), highest, log=True)
     return trial.suggest_float(name, value / factor, value * factor, log=value > 0)
-
-
-def _storage(path: Path) -> Any:
-    """SQLite, whose lock, unlike a lock file, does not outlast a killed process."""
-    import optuna
-
-    return optuna.storages.RDBStorage("sqlite://", engine_kwargs={"creator": lambda: sqlite3.connect(path)})

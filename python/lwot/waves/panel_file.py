@@ -1,6 +1,8 @@
 """Panel files: TOML in, with every fault named, and TOML out."""
 
 import difflib
+import hashlib
+import re
 import typing
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -10,11 +12,13 @@ import tomlkit
 from pydantic import ValidationError
 
 from ..errors import InputError
-from ..files import FilePath, atomic, decoded, reading
+from ..files import FilePath, decoded, reading
+from ..outputs import Kind, WouldBeLost, new_output
 from .panel import Panel, Table
 
 FLEET = Path(__file__).with_name("fleet")
 MOST_BYTES = 2**22
+_STAMP = "# Written by lwot, which does not replace this file once it is edited. Checksum: "
 
 _UNITS = {
     "_mm": "mm",
@@ -53,20 +57,49 @@ def make_panel(tables: Mapping[str, Any]) -> Panel:
         raise InputError("; ".join(dict.fromkeys(_faults(error.errors())))) from None
 
 
-def save_panel(panel: Panel, path: FilePath, notes: Mapping[str, str] | None = None) -> None:
-    """`notes` become comments beside their dotted keys."""
-    document = tomlkit.item(panel.model_dump(mode="json", exclude_defaults=True))
-    for key, note in (notes or {}).items():
+def save_panel(
+    panel: Panel, path: FilePath, notes: Mapping[str, str] | None = None, *, force: bool = False
+) -> None:
+    """`notes` become comments beside their dotted keys.
+
+    Without `force`, it replaces only a panel file that lwot wrote, and that has not been edited.
+    """
+    with new_output(path, PANEL_FILE, force) as temporary:
+        temporary.write_text(_stamped(_as_toml(panel, notes or {})), "utf-8")
+
+
+def _as_toml(panel: Panel, notes: Mapping[str, str]) -> str:
+    document: Any = tomlkit.item(panel.model_dump(mode="json", exclude_defaults=True))
+    for key, note in notes.items():
         table, _, name = key.rpartition(".")
-        if name in (holder := typing.cast(Any, document[table] if table else document)):
+        holder = document[table] if table else document
+        if name in holder:
             holder[name].comment(note)
-    with atomic(path) as temporary:
-        temporary.write_text(tomlkit.dumps(document), "utf-8")
+    return tomlkit.dumps(document)
+
+
+def _stamped(text: str) -> str:
+    return f"{_STAMP}{hashlib.sha256(text.encode()).hexdigest()[:8]}\n{text}"
+
+
+def _is_earlier_panel_file(path: Path) -> bool:
+    if path.stat().st_size > MOST_BYTES:
+        return False
+    text = path.read_text("utf-8")
+    if _STAMP not in text:
+        # Those of version 0.2.0 have no stamp, but a layout that nobody types, and calibration's notes.
+        return re.sub(r" +# was .*", "", text) == _as_toml(load_panel(path), {})
+    if text != _stamped(text.partition("\n")[2]):
+        raise WouldBeLost("it has been edited since lwot wrote it")
+    return True
+
+
+PANEL_FILE = Kind("a panel file", (".toml",), _is_earlier_panel_file)
 
 
 def _faults(errors: list[Any]) -> Iterator[str]:
     keys = list(_keys(Panel))
-    named = [(".".join(part for part in error["loc"] if isinstance(part, str)), error) for error in errors]
+    named = [(_dotted(error["loc"]), error) for error in errors]
     meant = {key: _nearest(key, keys) for key, error in named if error["type"] == "extra_forbidden"}
     for key, error in named:
         unit = next((unit for ending, unit in _UNITS.items() if key.endswith(ending)), "")
@@ -76,14 +109,19 @@ def _faults(errors: list[Any]) -> Iterator[str]:
             if key not in meant.values():
                 yield f"{key} is missing"
         elif error["type"] == "value_error":
-            yield f"{key}: " * bool(key) + str(error["ctx"]["error"])
+            reason = str(error["ctx"]["error"])
+            yield f"{key}: {reason}" if key else reason
         elif error["type"] in ("greater_than_equal", "less_than_equal"):
             [(bound, limit)] = error["ctx"].items()
             expected = f"at {'least' if bound == 'ge' else 'most'} {limit:g} {unit}".strip()
             yield f"{key} = {error['input']:g} is out of range: expected {expected}"
         elif error["type"] != "too_short" or len(error["input"]) < error["ctx"]["min_length"]:
             expected = "it has too few entries" if error["type"] == "missing" else error["msg"].lower()
-            yield f"{key} has {str(error['input'])[:60]}: {expected}" + f" ({unit})" * bool(unit)
+            yield f"{key} has {str(error['input'])[:60]}: {expected}" + (f" ({unit})" if unit else "")
+
+
+def _dotted(location: tuple[str | int, ...]) -> str:
+    return ".".join(part for part in location if isinstance(part, str))
 
 
 def _keys(table: type[Table], prefix: str = "") -> Iterator[str]:
@@ -101,7 +139,6 @@ def _nearest(key: str, keys: list[str]) -> str | None:
         if other.rpartition(".")[2] == name and not other.startswith("scatter."):
             return other if "." in other else f"{other}, above the first [table]"
     siblings = {other.rpartition(".")[2]: other for other in keys if other.rpartition(".")[0] == table}
-    same_quantity = [own for own in siblings if own.split("_")[0] == name.split("_")[0]]
-    return next(
-        (siblings[own] for own in same_quantity or difflib.get_close_matches(name, siblings, 1)), None
-    )
+    same_quantity = [sibling for sibling in siblings if sibling.split("_")[0] == name.split("_")[0]]
+    matches = same_quantity or difflib.get_close_matches(name, siblings, 1)
+    return siblings[matches[0]] if matches else None
