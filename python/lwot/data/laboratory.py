@@ -46,7 +46,6 @@ def import_data(
     path = Path(source)
     if Path(output).suffix.lower() in (".npz", ".csv"):
         raise InputError(f"cannot write {output}: an import writes HDF5, so name it .h5")
-    check_output(output, DATA_SET, source, force=force)
     if cycles is not None and not 0 < cycles < math.inf:
         raise InputError(f"expected a positive number of cycles, got {cycles:g}")
     with Files() as files:
