@@ -16,7 +16,7 @@ import scipy.io
 
 import lwot
 from lwot.data import Fault, import_data
-from lwot.data.sheet import Dates, Numbers
+from lwot.data.manifest.cells import Numbers
 from tests.helpers import composite_manifest, relative_error
 
 RATE, BURST = 5e6, 150e3
@@ -213,7 +213,7 @@ def test_a_manifest_as_other_people_save_it(seed):
     assert_is_the_table(lwot.load("d.h5"))
 
 
-def test_numbers_and_dates_are_read_or_called_ambiguous():
+def test_numbers_are_read_or_called_ambiguous():
     draw = random.Random(0)
     for _ in range(2000):
         value, (group, mark) = (
@@ -225,10 +225,6 @@ def test_numbers_and_dates_are_read_or_called_ambiguous():
     for text in ("10.000", "10,000"):
         with pytest.raises(lwot.InputError, match="could be 10000 or 10"):
             Numbers([text], ";").quantity(text)
-    for text in ("01/02/2024", "5", "March", "14:30"):
-        with pytest.raises(lwot.InputError, match="2024-12-31"):
-            Dates([text]).moment(text)
-    assert Dates([]).moment("2024-06-01T12:00+02:00") == np.datetime64("2024-06-01T10:00")
 
 
 def test_all_faults_are_listed_at_once(run):

@@ -39,9 +39,36 @@ def import_(
         float | None, Option(metavar="N", help="The burst's length, for which crosstalk is ignored.")
     ] = None,
     rate: Annotated[str | None, Option(metavar="F", help="Resample to this, such as 2MHz.")] = None,
+    samples: Annotated[
+        int | None, Option(metavar="N", help="Keep this many from the trigger on; by default, all that fit.")
+    ] = None,
     healthy: Annotated[
         list[str] | None,
         Option(metavar="PATTERN", help="Names of healthy records, such as 'intact/*'. May be repeated."),
+    ] = None,
+    log: Annotated[
+        list[Path] | None,
+        Option(
+            metavar="LOG.csv",
+            help="Temperatures in time, or what is known of each record. May be repeated.",
+        ),
+    ] = None,
+    only: Annotated[
+        list[str] | None,
+        Option(
+            metavar="PATTERN", help="Names of the records to import, such as '2026-03*'. May be repeated."
+        ),
+    ] = None,
+    skip: Annotated[
+        list[str] | None, Option(metavar="PATTERN", help="Names of records to leave out. May be repeated.")
+    ] = None,
+    pattern: Annotated[
+        str | None,
+        Option(
+            "--pattern",
+            metavar="FILES",
+            help="Draft one manifest for every visit, from names such as '{date}/A{actuator}.csv'.",
+        ),
     ] = None,
     force: Force = False,
 ) -> None:
@@ -51,12 +78,14 @@ def import_(
     from .terminal import progress_bar, say
 
     if output.suffix.lower() == ".csv" and (source.is_dir() or source.suffix.lower() == ".zip"):
-        say(
-            *lwot.data.draft_manifest(source, output, force=force),
-            f"Wrote {output}. Fill in its records, actuators and sensors, and import it.",
-        )
+        notes = lwot.data.draft_manifest(source, output, pattern=pattern, force=force)
+        to_fill = "the transducer on each channel" if pattern else "its records, actuators and sensors"
+        say(*notes, f"Wrote {output}. Fill in {to_fill}, and import it.")
         return
+    if pattern:
+        raise InputError("--pattern drafts a manifest: give a folder, and -o manifest.csv")
     options: dict = {"frequency": frequency and parse_hertz(frequency), "rate": rate and parse_hertz(rate)}
+    options |= {"healthy": healthy or (), "logs": log or (), "only": only or (), "skip": skip or ()}
     if panel:
         check_writable(output, panel)
         options |= _from_panel(panel, options["frequency"])
@@ -64,7 +93,7 @@ def import_(
         options["cycles"] = cycles
     with progress_bar("Importing") as progress:
         notes = lwot.data.import_data(
-            source, output, healthy=healthy or (), progress=progress, force=force, **options
+            source, output, samples=samples, progress=progress, force=force, **options
         )
     say(*notes, f"Wrote {output}", *brief(lwot.data.DataFile(output)))
 

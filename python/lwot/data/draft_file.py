@@ -5,14 +5,14 @@ from pathlib import Path, PurePosixPath
 
 from ..outputs import Kind, WouldBeLost
 
-_COMMENT = "# in the file"
-_DRAFTED = ("file", "channel", "record", _COMMENT)
+COMMENT = "# in the file"
+_DRAFTED = ("file", "channel", "record", COMMENT)
 
 
 def _is_unfilled_draft(path: Path) -> bool:
     with path.open(newline="", encoding="utf-8-sig") as stream:
         header = next(csv.reader([stream.readline(2**16)]))
-        if header[-1] != _COMMENT:
+        if header[-1] != COMMENT:
             return False
         for row in csv.DictReader(stream, header):
             is_filled = any(cell for column, cell in row.items() if column not in _DRAFTED)

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from ..errors import InputError
 from ..files import explained
 from .conditioning import Trace
-from .importing import Record, Source, Take
+from .importing import Record, Source, Take, chosen_frequencies
 from .quality import check_burst
 from .readers import Files
 from .readers.channel import MOST_SAMPLES, clock_of_times
@@ -28,14 +28,12 @@ def public_source(folder: Path, files: Files, frequency: float | None) -> Source
         found = [(path, parts) for path in paths if (parts := layout.FILE.search(path.absolute().as_posix()))]
         if not found:
             continue
-        stated = sorted({1e3 * int(parts["khz"]) for _, parts in found})
-        chosen = [own for own in stated if frequency is None or abs(own / frequency - 1) < 1e-3]
-        if len(chosen) != 1:
-            raise InputError(
-                f"{folder} has bursts of {', '.join(map(show_hertz, stated))}: choose one with --frequency"
-            )
-        source = layout(folder, files, [own for own in found if 1e3 * int(own[1]["khz"]) == chosen[0]])
-        source.frequency = chosen[0]
+        stated = {1e3 * int(parts["khz"]) for _, parts in found}
+        chosen = chosen_frequencies(stated, frequency, str(folder))[0]
+        source = layout(
+            folder, files, [(path, parts) for path, parts in found if 1e3 * int(parts["khz"]) == chosen]
+        )
+        source.frequency = chosen
         source.inputs += filter(None, {files.on_disk(path) for path in paths})
         return source
     raise InputError(
@@ -67,11 +65,9 @@ class OpenGuidedWaves(Source):
 
     def __init__(self, folder: Path, files: Files, found: list[tuple[Path, re.Match]]) -> None:
         super().__init__(folder)
-        self._files, self._found, self.count = (
-            files,
-            sorted(found, key=lambda own: own[1]["folder"]),
-            len(found),
-        )
+        self._files = files
+        self._found = sorted(found, key=lambda pair: pair[1]["folder"])
+        self.count = len(found)
         self.transducers = np.array([(x, y) for y in (470, 30) for x in range(450, 49, -80)]) / 1e3
         self.label_units = {"x": "mm", "y": "mm"}
         self.label_ranges = dict.fromkeys("xy", np.array([0, 0.5]))
@@ -82,7 +78,7 @@ class OpenGuidedWaves(Source):
             state = parts["state" if in_sweep else "folder"]
             record = Record(
                 f"{state}/{parts['folder']}" if in_sweep else state,
-                bool(re.search("_baseline_|_udam", state)),
+                healthy=True if re.search("_baseline_|_udam", state) else None,
             )
             if stamp := re.match(r"\d{8}T\d{6}", parts["folder"]):
                 record.time = np.datetime64(datetime.strptime(stamp[0], "%Y%m%dT%H%M%S"))
@@ -90,11 +86,12 @@ class OpenGuidedWaves(Source):
                 defects = [int(number) - 1 for number in re.findall(r"_D(\d+)", state)]
                 _expect(
                     "a folder named for a baseline, or for defects D1 to D28",
-                    record.healthy or (defects and all(0 <= own < 28 for own in defects)),
+                    record.healthy or (defects and all(0 <= defect < 28 for defect in defects)),
                 )
                 if len(defects) == 1:  # several defects have no one position
-                    (x, y), corner = self.GROUPS[defects[0] // 4], defects[0] % 4
-                    record.labels = [(x + 15 * (corner % 2)) / 1e3, (y - 15 * (corner // 2)) / 1e3]
+                    group, corner = divmod(defects[0], 4)
+                    x, y = self.GROUPS[group]
+                    record.labels = {"x": (x + 15 * (corner % 2)) / 1e3, "y": (y - 15 * (corner // 2)) / 1e3}
                 self._read(path, record)
             yield record
 
@@ -102,11 +99,9 @@ class OpenGuidedWaves(Source):
         import h5py
 
         with self._files.local(path) as local, h5py.File(local) as file:
-            command, catch, pitch = (
-                file["command/pitchcatch"],
-                file["pitchcatch/catch"],
-                file["pitchcatch/pitch"],
-            )
+            command = file["command/pitchcatch"]
+            catch = file["pitchcatch/catch"]
+            pitch = file["pitchcatch/pitch"]
             _expect(
                 "66 paths, sent and received",
                 catch.shape == pitch.shape and len(catch) == 66 and catch.size < MOST_SAMPLES,
@@ -120,17 +115,19 @@ class OpenGuidedWaves(Source):
             _expect(
                 "the same 66 paths in every file", set(paths) == set(self.paths) and len(set(paths)) == 66
             )
-            rate, burst = (command[name][()].item() for name in ("sampling_frequency", "signal_frequency"))
+            rate = command["sampling_frequency"][()].item()
+            burst = command["signal_frequency"][()].item()
             _expect(
                 f"the frequency in its name, not {show_hertz(burst)}", np.isclose(burst, self.frequency or 0)
             )
-            received, sent = catch[()].astype(np.float32), pitch[()]
+            received = catch[()].astype(np.float32)
+            sent = pitch[()]
             _expect("finite signals", np.isfinite(received).all() and np.isfinite(sent).all())
             check_burst(list(sent[:2]), rate, burst)
             trigger = float(np.median([_onset(drive) for drive in sent]).round())
             record.takes = [
-                Take(own, Trace(values, rate, trigger), str(path))
-                for own, values in zip(paths, received, strict=True)
+                Take(pair, Trace(values, rate, trigger), str(path), str(path))
+                for pair, values in zip(paths, received, strict=True)
             ]
             if "Temperature/values" in file:
                 record.temperature = float(np.mean(file["Temperature/values"]))
@@ -144,11 +141,13 @@ class Remap(Source):
 
     def __init__(self, folder: Path, files: Files, found: list[tuple[Path, re.Match]]) -> None:
         super().__init__(folder)
-        self._files, self._states = files, defaultdict(list)
+        self._files = files
+        self._states = defaultdict(list)
         for path, parts in found:
             time = datetime.strptime(parts["stamp"], "%Y_%m_%d_%H_%M_%S")
             self._states[time, parts["state"]].append((int(parts["sender"]) - 1, path))
-        self.count, self._root = len(self._states), folder.absolute().as_posix()
+        self.count = len(self._states)
+        self._root = folder.absolute().as_posix()
         self._senders = sorted({int(parts["sender"]) - 1 for _, parts in found})
         self.paths = [(sender, other) for sender in self._senders for other in range(8) if other != sender]
 
@@ -168,9 +167,10 @@ class Remap(Source):
                         "Time_Response, with 9 columns of finite numbers",
                         table.shape[1:] == (9,) and np.isfinite(table).all(),
                     )
-                    rate, trigger = clock_of_times(table[:, 0]).rate or 0, _onset(table[:, 1])
+                    rate = clock_of_times(table[:, 0]).rate or 0
+                    trigger = _onset(table[:, 1])
                     check_burst([table[:, 1]], rate, self.frequency or 0)
-                    own = (own for own in self.paths if own[0] == sender)
-                    for ends, values in zip(own, table[:, 2:].T.astype(np.float32, order="C"), strict=True):
-                        record.takes.append(Take(ends, Trace(values, rate, trigger), str(path)))
+                    paths = [ends for ends in self.paths if ends[0] == sender]
+                    for ends, values in zip(paths, table[:, 2:].T.astype(np.float32, order="C"), strict=True):
+                        record.takes.append(Take(ends, Trace(values, rate, trigger), str(path), str(path)))
             yield record

@@ -1,0 +1,166 @@
+"""What a column's title means, and how its cells are read. docs/importing.md describes them."""
+
+import re
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+
+from ...errors import InputError
+from ..readers.channel import plain_name
+from ..units import in_own_unit, is_unit_of, plain_unit, split_unit
+from .cells import Numbers, record_name, truth
+
+REQUIRED = ("file", "channel", "record", "actuator", "sensor")
+OPTIONAL = ("healthy", "baseline", "sampling_rate", "trigger", "frequency", "temperature", "time")
+DAY_PARTS = ("year", "month", "day")
+CLOCK_PARTS = ("hour", "minute", "second")
+TIME_COLUMNS = ("date", "time", "time_zone", *DAY_PARTS, *CLOCK_PARTS)
+NUMERIC = ("sampling_rate", "trigger", "frequency", "temperature")
+NAMED_LABELS = ("x", "y", "severity")
+
+_LEAST_HERTZ = 1e3
+_MOST_CELSIUS = 220
+
+# Titles without case, spaces or underscores.
+_OTHER_TITLES = {
+    "file": ("filename", "filepath"),
+    "sampling_rate": ("samplerate", "samplingfrequency", "samplefrequency", "samplingfreq", "fs"),
+    "frequency": ("freq",),
+    "temperature": ("temp",),
+    "date": ("datum",),
+    "time": ("datetime", "timestamp", "timeofday", "dateandtime", "uhrzeit"),
+    "time_zone": ("tz", "utcoffset"),
+}
+_NAMES = {plain_name(name): name for name in REQUIRED + OPTIONAL + TIME_COLUMNS}
+_NAMES |= {title: name for name, titles in _OTHER_TITLES.items() for title in titles}
+
+_ZONE_AFTER_TITLE = re.compile(r"(.+?)[\s_,]+((?:UTC|GMT|local|unix|epoch)\b.*)", re.IGNORECASE)
+_DEGREES = re.compile(
+    r"(?:[°º˚]|(?<![a-z])deg(?:rees?)?)[\s_]*[CFK](?![a-z])|[℃℉]|celsius|centigrade|fahrenheit|kelvin",
+    re.IGNORECASE,
+)
+_TEMPERATURE_WORD = re.compile(r"temp|tmp|temp[eé]ratuu?r[ea]?s?|температура")
+_FREQUENCY_WORD = re.compile(r"freq|fr[eé][qc]uen(cy|ce|z|cia)|fc")
+_SAMPLING_WORD = re.compile(r"sampl.*|rate|fs|sr|daq|adc|acquisition")
+
+
+class Heading(NamedTuple):
+    name: str  # one of lwot's columns if `is_known`, and otherwise the title without its unit
+    unit: str | None
+    is_known: bool = False
+    is_inferred: bool = False  # from its unit or a word in it
+
+
+class Trigger(NamedTuple):
+    value: float
+    counts_samples: bool  # or else seconds
+
+
+@lru_cache(maxsize=1024)
+def heading_of(title: str, unit_in_cells: str | None = None) -> Heading:
+    if title.startswith("#"):
+        return Heading(title, None)
+    name, unit = split_unit(title)
+    if not unit and (zoned := _ZONE_AFTER_TITLE.fullmatch(title)):
+        name, unit = zoned.groups()
+    if known := _NAMES.get(plain_name(name)):
+        if known == "temperature" and (degrees := _DEGREES.search(title)):
+            unit = degrees[0]
+        return Heading(known, unit, is_known=True)
+    if known := _NAMES.get(plain_name(title)):
+        return Heading(known, None, is_known=True)
+    return _inferred(title, name, unit, unit_in_cells) or Heading(name, unit)
+
+
+def _inferred(title: str, name: str, unit: str | None, unit_in_cells: str | None) -> Heading | None:
+    """A temperature or a frequency under another title, such as "temp_F", "T [K]" or "burst [kHz]"."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
+    words = re.findall(r"[^\W\d_]+|\d+", spaced.lower())
+    if degrees := _DEGREES.search(title):
+        return Heading("temperature", degrees[0].replace("_", ""), True, True)
+    ends_in_scale = len(words) > 1 and words[-1] in ("c", "f", "k")
+    is_t = words[:1] == ["t"] and (ends_in_scale or is_unit_of(unit, "temperature"))
+    if is_t or any(map(_TEMPERATURE_WORD.fullmatch, words)) or re.fullmatch("temp[cfk]", name.lower()):
+        if not unit and (ends_in_scale or re.fullmatch("temp[cfk]", name.lower())):
+            unit = words[-1][-1].upper()
+        return Heading("temperature", unit, True, True)
+    is_bracketed = title.endswith((")", "]"))
+    if (is_bracketed and is_unit_of(unit, "temperature")) or _DEGREES.fullmatch(unit_in_cells or ""):
+        return Heading("temperature", unit, True, True)
+    if not unit and (joined := re.search("[kM]?Hz$", name, re.IGNORECASE)):
+        unit = joined[0]
+    if is_unit_of(unit or unit_in_cells, "frequency") or any(map(_FREQUENCY_WORD.fullmatch, words)):
+        is_rate = any(map(_SAMPLING_WORD.fullmatch, words)) or "/" in (unit or unit_in_cells or "")
+        return Heading("sampling_rate" if is_rate else "frequency", unit, True, True)
+    return None
+
+
+def cell_reader(name: str, unit: str | None, numbers: Numbers) -> Callable[[Any], Any]:
+    """For one of lwot's columns, but for those of time. `unit` is its title's."""
+    if name in ("actuator", "sensor"):
+        return partial(_transducer, numbers)
+    if name in NUMERIC:
+        read = {"temperature": _celsius, "trigger": _trigger}.get(name, _hertz)
+        return partial(read, numbers, unit)
+    plain_readers: dict[str, Callable[[Any], Any]] = {"file": str, "channel": _channel, "healthy": truth}
+    return plain_readers.get(name, record_name)
+
+
+def read_label(numbers: Numbers, column_unit: str | None, cell: Any) -> float:
+    """Lengths are in metres. In a column with no unit, 50% is 0.5."""
+    value, unit = numbers.quantity(cell)
+    if is_unit_of(column_unit, "length"):
+        return in_own_unit(value, unit or column_unit, "length")
+    if not unit or unit == column_unit:
+        return value
+    if plain_unit(unit) == "%" and plain_unit(column_unit or "") in ("", "%"):
+        return value if column_unit else value / 100
+    expected = f"a number of {column_unit}" if column_unit else "a number"
+    raise InputError(f"expected {expected}, got '{cell}'")
+
+
+def _channel(cell: Any) -> str:
+    """Some programs write every number with a point."""
+    return re.sub(r"^(\d+)\.0+$", r"\1", str(cell))
+
+
+def _transducer(numbers: Numbers, cell: Any) -> int:
+    value, unit = numbers.quantity(cell)
+    if unit or value % 1 or not 1 <= value <= 10**6:
+        raise InputError(f"expected a transducer's number, from 1, got '{cell}'")
+    return int(value)
+
+
+def _hertz(numbers: Numbers, title_unit: str | None, cell: Any) -> float:
+    value, unit = numbers.quantity(cell)
+    hertz = in_own_unit(value, unit or title_unit, "frequency")
+    if hertz < _LEAST_HERTZ:
+        raise InputError(
+            f"expected at least 1 kHz, got {hertz:g} Hz: give the column's unit, or skip it with a # before "
+            "its title"
+        )
+    return hertz
+
+
+def _celsius(numbers: Numbers, title_unit: str | None, cell: Any) -> float:
+    value, unit = numbers.quantity(cell)
+    if unit in (None, "°", "º"):
+        unit = title_unit if title_unit and plain_unit(title_unit) else None
+    celsius = in_own_unit(value, unit, "temperature")
+    if abs(celsius) > _MOST_CELSIUS:
+        raise InputError(
+            f"'{cell}' would be {celsius:g} °C: give its unit in the title, as in 'temperature [K]'"
+        )
+    return celsius
+
+
+def _trigger(numbers: Numbers, title_unit: str | None, cell: Any) -> Trigger:
+    value, unit = numbers.quantity(cell)
+    unit = unit or title_unit
+    if unit and plain_unit(unit).startswith("sample"):
+        return Trigger(value, counts_samples=True)
+    if unit or abs(value) < 1:
+        return Trigger(in_own_unit(value, unit, "time"), counts_samples=False)
+    if value > 0 and value % 1 == 0:
+        return Trigger(value, counts_samples=True)
+    raise InputError(f"'{cell}' needs a unit, as in the title 'trigger [µs]' or 'trigger [samples]'")
