@@ -16,6 +16,16 @@ _LOCK_SECONDS = 60
 # With more code pages to choose from, a lone µ or ñ is often taken for another alphabet's letter.
 _UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")
 _ENCODINGS = (*_UNICODE, "cp1252", "cp1251", "cp932", "gb18030")
+_PLAIN_CHARACTERS = str.maketrans(
+    {
+        "\r": "\n",
+        "\N{NO-BREAK SPACE}": " ",
+        "\N{NARROW NO-BREAK SPACE}": " ",
+        "\N{MINUS SIGN}": "-",
+        "\N{LEFT DOUBLE QUOTATION MARK}": '"',
+        "\N{RIGHT DOUBLE QUOTATION MARK}": '"',
+    }
+)
 
 
 def check_writable(path: FilePath, *inputs: FilePath) -> None:
@@ -105,6 +115,21 @@ def decoded(content: bytes) -> str:
         return content.decode(found["encoding"] or "utf-8")  # control characters leave it unnamed
     except UnicodeDecodeError as error:
         raise InputError("it is not text in a known encoding: if it is text, save it as UTF-8") from error
+
+
+def typed_text(path: Path, most_megabytes: int) -> str:
+    """Of a file of settings that a person may have typed or pasted, with plain line ends, spaces and signs."""
+    if path.stat().st_size > most_megabytes << 20:
+        raise InputError(f"it is over {most_megabytes} MB, too large for a file of settings")
+    text = decoded(path.read_bytes()).replace("\r\n", "\n")
+    return text.translate(_PLAIN_CHARACTERS)
+
+
+def syntax_error(text: str, line: int, language: str, reason: str) -> InputError:
+    """`line` counts from 1."""
+    lines = text.split("\n")
+    shown = lines[min(line, len(lines)) - 1].strip()[:80]
+    return InputError(f"line {line}, `{shown}`, is not {language}: {reason}")
 
 
 def as_text(cell: str) -> str:

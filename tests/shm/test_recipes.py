@@ -20,6 +20,7 @@ def data_set(run):
     ("text", "expected"),
     [
         ('{"name": "Waves"}', WAVES),
+        ("{“name”:\xa0“paper”}", lwot.Recipe()),
         ('{"Name": " PAPER "}', lwot.Recipe()),
         (
             '{"steps": 2e2, "Source batch": "8", "rate": 1, "hidden": [4]}',
@@ -59,9 +60,9 @@ def test_a_saved_recipe_is_read_back(recipe):
         ('{"name": 3}', "no recipe named '3'"),
         ('{"step": 5}', "did you mean steps?"),
         ('{"steps": 5, "Steps": 6}', "gives steps twice"),
-        ('{\n"steps": 5 "rate": 1}', "not JSON at line 2"),
+        ('{\n"steps": 5 "rate": 1}', 'line 2, `"steps": 5 "rate": 1}`, is not JSON'),
         ("[1]", "expected settings in braces"),
-        ("", "not JSON at line 1"),
+        ("", "it is empty"),
     ],
 )
 def test_a_wrong_recipe_gets_one_line(run, text, message):

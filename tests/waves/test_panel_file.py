@@ -95,12 +95,19 @@ def test_all_faults_are_listed():
 
 
 def test_file_as_people_save_it(tmp_path):
-    path, text = tmp_path / "panel.toml", "# 10 µm\n" + tomlkit.dumps(panel_tables())
-    for content in (text.upper().encode("utf-8-sig"), text.replace("\n", "\r\n\r\n").encode("cp1252")):
+    path = tmp_path / "panel.toml"
+    text = "# 10 µm\n" + tomlkit.dumps(panel_tables())
+    pasted = text.replace(" = ", "\xa0= ").replace(' "', " “").replace('"', "”").replace("-45", "−45")
+    for content in (
+        text.upper().encode("utf-8-sig"),
+        text.replace("\n", "\r\n\r\n").encode("cp1252"),
+        text.replace("\n", "\r").encode(),
+        pasted.encode("utf-16"),
+    ):
         path.write_bytes(content)
         assert load_panel(path).varied({"layup": "[0/90/45/-45]s"}) == small_panel()
     path.write_text(text.replace("0.25", "0,25"))
-    with pytest.raises(lwot.InputError, match="panel.toml: .* line"):
+    with pytest.raises(lwot.InputError, match=r"panel.toml: line \d+, `thickness_mm = 0,25`, is not TOML"):
         load_panel(path)
 
 

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
-from ..files import FilePath, decoded, reading
+from ..files import FilePath, reading, syntax_error, typed_text
 from ..outputs import Kind, new_output
 from .recipes import DEFAULT, RECIPES, Recipe, known_name
 
-MOST_BYTES = 2**20
+MOST_MEGABYTES = 1
 
 _SETTINGS = [field.name for field in dataclasses.fields(Recipe)]
 
@@ -42,14 +42,14 @@ RECIPE_FILE = Kind("a recipe", (".json",), _is_earlier_recipe, needs_suffix=True
 
 
 def _settings_in(path: Path) -> dict[str, Any]:
-    if path.stat().st_size > MOST_BYTES:
-        raise InputError(f"it is over {MOST_BYTES >> 20} MB, too large for a recipe")
+    text = typed_text(path, MOST_MEGABYTES)
+    if not text.strip():
+        raise InputError("it is empty")
     try:
-        settings = json.loads(decoded(path.read_bytes()), object_pairs_hook=_by_known_names)
+        settings = json.loads(text, object_pairs_hook=_by_known_names)
     except json.JSONDecodeError as error:
-        raise InputError(
-            f"it is not JSON at line {error.lineno}, column {error.colno}: {error.msg}"
-        ) from error
+        reason = f"{error.msg}. JSON allows no comments, and no comma after the last setting"
+        raise syntax_error(text, error.lineno, "JSON", reason) from error
     if not isinstance(settings, dict):
         raise InputError('expected settings in braces, such as {"steps": 500}')
     return settings

@@ -10,14 +10,15 @@ from typing import Any
 
 import tomlkit
 from pydantic import ValidationError
+from tomlkit.exceptions import ParseError
 
 from ..errors import InputError
-from ..files import FilePath, decoded, reading
+from ..files import FilePath, reading, syntax_error, typed_text
 from ..outputs import Kind, WouldBeLost, new_output
 from .panel import Panel, Table
 
 FLEET = Path(__file__).with_name("fleet")
-MOST_BYTES = 2**22
+MOST_MEGABYTES = 4
 _STAMP = "# Written by lwot, which does not replace this file once it is edited. Checksum: "
 
 _UNITS = {
@@ -44,9 +45,11 @@ def panel_path(name: FilePath) -> Path:
 def load_panel(path: FilePath) -> Panel:
     path = panel_path(path)
     with reading(path, "a panel file in TOML"):
-        if path.stat().st_size > MOST_BYTES:
-            raise InputError(f"it is over {MOST_BYTES >> 20} MB, too large for a panel file")
-        return make_panel(tomlkit.parse(decoded(path.read_bytes())).unwrap())
+        text = typed_text(path, MOST_MEGABYTES)
+        try:
+            return make_panel(tomlkit.parse(text).unwrap())
+        except ParseError as error:
+            raise syntax_error(text, error.line, "TOML", str(error).partition(" at line ")[0]) from error
 
 
 def make_panel(tables: Mapping[str, Any]) -> Panel:
@@ -83,9 +86,7 @@ def _stamped(text: str) -> str:
 
 
 def _is_earlier_panel_file(path: Path) -> bool:
-    if path.stat().st_size > MOST_BYTES:
-        return False
-    text = path.read_text("utf-8")
+    text = typed_text(path, MOST_MEGABYTES)
     if _STAMP not in text:
         # Those of version 0.2.0 have no stamp, but a layout that nobody types, and calibration's notes.
         return re.sub(r" +# was .*", "", text) == _as_toml(load_panel(path), {})
@@ -117,7 +118,8 @@ def _faults(errors: list[Any]) -> Iterator[str]:
             yield f"{key} = {error['input']:g} is out of range: expected {expected}"
         elif error["type"] != "too_short" or len(error["input"]) < error["ctx"]["min_length"]:
             expected = "it has too few entries" if error["type"] == "missing" else error["msg"].lower()
-            yield f"{key} has {str(error['input'])[:60]}: {expected}" + (f" ({unit})" if unit else "")
+            given = str(error["input"])[:60] or "no value"
+            yield f"{key} has {given}: {expected}" + (f" ({unit})" if unit else "")
 
 
 def _dotted(location: tuple[str | int, ...]) -> str:
