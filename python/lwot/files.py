@@ -118,7 +118,7 @@ def decoded(content: bytes) -> str:
 
 
 def typed_text(path: Path, most_megabytes: int) -> str:
-    """Of a file of settings that a person may have typed or pasted, with plain line ends, spaces and signs."""
+    """Of a file of settings that was typed or pasted. Its line ends, spaces and signs are made plain."""
     if path.stat().st_size > most_megabytes << 20:
         raise InputError(f"it is over {most_megabytes} MB, too large for a file of settings")
     text = decoded(path.read_bytes()).replace("\r\n", "\n")

@@ -82,6 +82,6 @@ def objection_to_replacing(path: Path, kind: Kind) -> str | None:
 def _check_suffix(path: Path, kind: Kind) -> None:
     suffix = path.suffix.lower()
     if suffix not in kind.suffixes and (kind.needs_suffix or suffix in _FORMAT_SUFFIXES):
-        raise InputError(
-            f"cannot write {path}: for {kind.name}, expected a name that ends in {' or '.join(kind.suffixes)}"
-        )
+        *others, last = kind.suffixes
+        choices = f"{', '.join(others)} or {last}" if others else last
+        raise InputError(f"cannot write {path}: for {kind.name}, expected a name that ends in {choices}")
