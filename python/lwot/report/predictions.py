@@ -54,6 +54,9 @@ def _names_json(path: FilePath) -> bool:
 
 def _is_earlier_json(path: Path) -> bool:
     with path.open(encoding="utf-8") as stream:
+        if not stream.read(20).startswith(('{"state": ', '{"records": ')):  # before reading all of it
+            return False
+        stream.seek(0)
         whole = json.load(stream)
     if not {"records", "refused"} <= whole.keys() <= _JSON_KEYS:
         return False

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..errors import InputError
 
-MOST_COUNT, MOST_WIDTH, MOST_LAYERS = 10**8, 2**16, 64
+MOST_COUNT, MOST_WIDTH, MOST_LAYERS = 10**8, 2**13, 64
 
 _COUNTS = (
     "steps",
