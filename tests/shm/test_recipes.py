@@ -1,6 +1,7 @@
 import dataclasses
 import json
 import random
+import shutil
 from pathlib import Path
 
 import pytest
@@ -90,6 +91,12 @@ def test_any_setting_gives_a_model_or_one_line():
         except (lwot.InputError, lwot.DivergenceError) as error:
             assert "\n" not in str(error)
     assert trained > 10
+
+
+def test_a_rate_that_diverges_gets_one_line(run):
+    Path("recipe.json").write_text('{"rate": 1e6, "steps": 20}')
+    shutil.copy(Path(__file__).parents[1] / "cases" / "source.h5", ".")
+    assert "try a lower learning rate" in run("train source.h5 --recipe recipe.json -o model", fails=True)
 
 
 @pytest.mark.parametrize("seed", [-1, 2**63])

@@ -8,17 +8,19 @@ from typing import Any
 
 from ..errors import InputError
 
-MOST_COUNT, MOST_WIDTH, MOST_LAYERS = 10**8, 2**13, 64
-
-_COUNTS = (
-    "steps",
-    "source_batch",
-    "target_batch",
-    "transport_iterations",
-    "map_steps",
-    "potential_steps",
-    "twin_cases",
-)
+MOST_WIDTH = 2**13
+MOST_LAYERS = 64
+# The highest value of each setting that is a whole number.
+HIGHEST = {
+    "steps": 10**8,
+    "transport_iterations": 10**8,
+    "map_steps": 10**8,
+    "potential_steps": 10**8,
+    "twin_cases": 10**8,
+    "source_batch": 10**5,
+    "target_batch": 10**5,
+    "features": MOST_WIDTH,
+}
 _RATES = ("rate", "map_rate", "potential_rate")
 _WEIGHTS = ("source_weight", "target_weight", "transport_weight", "decay", "label_cost")
 
@@ -54,9 +56,8 @@ class Recipe:
     twin_cases: int = 14_000
 
     def __post_init__(self) -> None:
-        for name in _COUNTS:
-            _check_count(name, getattr(self, name), MOST_COUNT)
-        _check_count("features", self.features, MOST_WIDTH)
+        for name, highest in HIGHEST.items():
+            _check_count(name, getattr(self, name), highest)
         for name in (*_RATES, *_WEIGHTS):
             _check_number(name, getattr(self, name), math.inf)
         for name in _RATES:

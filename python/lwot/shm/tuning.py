@@ -13,7 +13,7 @@ from ..nn.devices import Device
 from ..parts import Progress
 from .evaluation import Split, score, split
 from .job import Job
-from .recipes import DEFAULT, MOST_COUNT, Recipe, find_recipe
+from .recipes import DEFAULT, HIGHEST, Recipe, find_recipe
 from .training import train_many
 from .trials import open_journal
 
@@ -115,7 +115,7 @@ def _held_out_mse(job: Job, splits: list[Split], device: Device, scheduler: str 
 
 
 def _suggest(trial: "optuna.Trial", name: str, value: Any, factor: float) -> Any:
-    if Recipe.__annotations__[name] is int:
-        highest = min(MOST_COUNT, round(value * factor))
+    if name in HIGHEST:
+        highest = min(HIGHEST[name], round(value * factor))
         return trial.suggest_int(name, max(1, round(value / factor)), highest, log=True)
     return trial.suggest_float(name, value / factor, value * factor, log=value > 0)

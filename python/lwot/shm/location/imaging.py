@@ -143,7 +143,7 @@ class Imaging(Locator):
 
         def read(series: Tensor, times: Tensor) -> Tensor:
             samples = (PER_CYCLE * times).clamp(0, series.shape[3] - 1.001).flatten(3)
-            before = samples.long()
+            before = samples.detach().nan_to_num().long()  # a run that diverges must reach its check
             return torch.lerp(
                 series.gather(3, before), series.gather(3, before + 1), samples - before
             ).view_as(times)
