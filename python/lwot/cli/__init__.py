@@ -4,7 +4,9 @@ import signal
 import sys
 
 from ..errors import DivergenceError, InputError, InputErrors
-from . import about, data, demo, fleet, images, monitoring, simulation, training  # noqa: F401  (commands)
+
+# Each adds its commands, in the order that the help lists them.
+from . import demo, data, training, monitoring, fleet, simulation, images, about  # noqa: F401  # isort: skip
 from .options import app, printable
 
 
