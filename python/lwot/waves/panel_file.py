@@ -130,7 +130,8 @@ def _keys(table: type[Table], prefix: str = "") -> Iterator[str]:
     for name, field in table.model_fields.items():
         yield prefix + name
         for kind in (field.annotation, *typing.get_args(field.annotation)):
-            if isinstance(kind, type) and issubclass(kind, Table):
+            is_class = isinstance(kind, type) and not typing.get_origin(kind)  # as tuple[int] is not
+            if is_class and issubclass(kind, Table):
                 yield from _keys(kind, f"{name}.")
 
 
