@@ -2,6 +2,8 @@
 
 import datetime as dt
 import random
+import re
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -162,6 +164,8 @@ def test_what_is_doubtful_is_refused(titles, cells, message):
         ("temperature [centigrade]", "20"),
         ("temperature", "68 degrees Fahrenheit"),
         ("ambient", "68 °F"),
+        ("temp_F_mean", "68"),
+        ("TEMPF", "68"),
         ("temperature;outside [°C]", "20;3"),
     ],
 )
@@ -175,7 +179,7 @@ def test_a_column_that_is_plainly_temperature(title, cell):
     ("titles", "cells"),
     [
         ("burst_kHz;fs", "100;1e6"),
-        ("f [kHz];rate [MS/s]", "100;1"),
+        ("f [kHz];rate [MS/s];low-pass [kHz]", "100;1;400"),
         ("Centre frequency;Sampling frequency (megahertz)", "100 kilohertz;1"),
         ("excitation;daq", "100kHz;1 MHz"),
     ],
@@ -267,6 +271,14 @@ def test_every_sheet_is_read_or_named():
 def test_workbook_faults(sheets, message):
     with pytest.raises(lwot.InputError, match=message):
         imported(as_xlsx(**sheets))
+
+
+def test_a_formula_gives_its_saved_result():
+    as_xlsx(Jan=[[*TITLES, "temperature"], row(1, 5), [], row(2, "=10+10"), row(3, 7)])
+    with zipfile.ZipFile("m.xlsx") as unsaved, zipfile.ZipFile("saved.xlsx", "w") as saved:
+        for name in unsaved.namelist():
+            saved.writestr(name, re.sub(rb"</f><v ?/>|</f><v></v>", b"</f><v>20</v>", unsaved.read(name)))
+    assert imported("saved.xlsx")[0].temperatures.tolist() == [5, 20, 7]
 
 
 def test_cells_formatted_as_percentages():

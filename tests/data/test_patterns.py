@@ -190,8 +190,8 @@ def test_what_does_not_fit_and_what_is_missing_are_named(run):
 @pytest.mark.parametrize(
     ("pattern", "message"),
     [
-        ("v/{record}/B{actuator}.csv", "no file fits its pattern.* v/a/A1.csv"),
-        ("absent/{record}/A{actuator}.csv", "no file fits its pattern"),
+        ("v/{record}/B{actuator}.csv", "no file fits the pattern.* v/a/A1.csv"),
+        ("absent/{record}/A{actuator}.csv", "no file fits the pattern"),
         ("v/*/A{actuator}.csv", "nothing tells its records apart"),
         ("v/{run}/A{actuator}.csv", "{run}, which is no column"),
         ("v/{record}/A1.csv", "actuator is empty"),
@@ -202,6 +202,24 @@ def test_faults_of_a_pattern(pattern, message):
     rig(pattern)
     with pytest.raises(lwot.InputError, match=message):
         imported()
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [("v/{record}/B2.csv,CH1,2,1", "no file fits"), ("v/{record}/A{actuator}.csv,CH1,4,1", "no file that")],
+)
+def test_a_row_that_stands_for_no_file_is_a_fault(row, message):
+    visits("v/a")
+    write("rig.csv", "file,channel,actuator,sensor", "v/{record}/A1.csv,CH2,1,2", row)
+    with pytest.raises(lwot.InputError, match=f"row 3: {message}"):
+        imported()
+
+
+def test_a_logger_in_local_time_runs_through_the_change_of_the_clocks():
+    visits("v/2026-10-25T1100Z")
+    rig("v/{record}/A{actuator}.csv")
+    write("log.csv", "time [Europe/Paris],temperature", *(f"2026-10-25 {n}:00,{n}" for n in range(24)))
+    assert imported(logs=["log.csv"])[0].temperatures.tolist() == [12]
 
 
 def test_one_fault_in_many_files_is_not_listed_for_each():

@@ -21,6 +21,7 @@ from .storage import Writer
 from .units import show_hertz
 
 MOST_RECORD_SAMPLES = 2**28  # over all its paths
+NAMED_LABELS = ("x", "y", "severity")  # which come first, in this order
 
 # Of the healthy records among which a baseline is chosen.
 _MOST_CANDIDATES = 32
@@ -201,11 +202,15 @@ def _settle_labels(record: Record, source: Source) -> None:
 
 
 def _label_fields(records: list[Record], source: Source) -> dict[str, Any]:
-    names = list(source.label_units)
+    names = [name for name in NAMED_LABELS if name in source.label_units]
+    names += [name for name in source.label_units if name not in NAMED_LABELS]
     if not names:
         return {}
     labels = [[record.labels.get(name, math.nan) for name in names] for record in records]
-    fields: dict[str, Any] = {"label_names": names, "label_units": list(source.label_units.values())}
+    fields: dict[str, Any] = {
+        "label_names": names,
+        "label_units": [source.label_units[name] for name in names],
+    }
     fields["labels"] = labels
     if source.label_ranges.keys() & names and any(record.labels for record in records):
         spans = np.nanpercentile(labels, [0, 100], axis=0).T

@@ -16,7 +16,6 @@ DAY_PARTS = ("year", "month", "day")
 CLOCK_PARTS = ("hour", "minute", "second")
 TIME_COLUMNS = ("date", "time", "time_zone", *DAY_PARTS, *CLOCK_PARTS)
 NUMERIC = ("sampling_rate", "trigger", "frequency", "temperature")
-NAMED_LABELS = ("x", "y", "severity")
 
 _LEAST_HERTZ = 1e3
 _MOST_CELSIUS = 220
@@ -41,6 +40,7 @@ _DEGREES = re.compile(
 )
 _TEMPERATURE_WORD = re.compile(r"temp|tmp|temp[eé]ratuu?r[ea]?s?|температура")
 _FREQUENCY_WORD = re.compile(r"freq|fr[eé][qc]uen(cy|ce|z|cia)|fc")
+OF_A_FILTER = re.compile(r"filter|cut.?off|bandwidth|(low|high|band).?pass", re.IGNORECASE)
 _SAMPLING_WORD = re.compile(r"sampl.*|rate|fs|sr|daq|adc|acquisition")
 
 
@@ -72,26 +72,35 @@ def heading_of(title: str, unit_in_cells: str | None = None) -> Heading:
     return _inferred(title, name, unit, unit_in_cells) or Heading(name, unit)
 
 
+def position_of(name: str, titles: list[str]) -> int | None:
+    """Of the column with one of lwot's names, or a label's."""
+    names = [heading_of(title).name.casefold() for title in titles]
+    return names.index(name.casefold()) if name.casefold() in names else None
+
+
 def _inferred(title: str, name: str, unit: str | None, unit_in_cells: str | None) -> Heading | None:
     """A temperature or a frequency under another title, such as "temp_F", "T [K]" or "burst [kHz]"."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
-    words = re.findall(r"[^\W\d_]+|\d+", spaced.lower())
+    spaced = re.sub(r"\b(temp)([cfk])\b", r"\1 \2", spaced.lower())
+    words = re.findall(r"[^\W\d_]+|\d+", spaced)
     if degrees := _DEGREES.search(title):
-        return Heading("temperature", degrees[0].replace("_", ""), True, True)
-    ends_in_scale = len(words) > 1 and words[-1] in ("c", "f", "k")
-    is_t = words[:1] == ["t"] and (ends_in_scale or is_unit_of(unit, "temperature"))
-    if is_t or any(map(_TEMPERATURE_WORD.fullmatch, words)) or re.fullmatch("temp[cfk]", name.lower()):
-        if not unit and (ends_in_scale or re.fullmatch("temp[cfk]", name.lower())):
-            unit = words[-1][-1].upper()
-        return Heading("temperature", unit, True, True)
+        return Heading("temperature", degrees[0].replace("_", ""), is_known=True, is_inferred=True)
+    scales = [word.upper() for word in words[1:] if word in ("c", "f", "k")]
+    is_t = words[:1] == ["t"] and (scales or is_unit_of(unit, "temperature"))
+    if is_t or any(map(_TEMPERATURE_WORD.fullmatch, words)):
+        if scales and not is_unit_of(unit, "temperature"):
+            unit = scales[-1]
+        return Heading("temperature", unit, is_known=True, is_inferred=True)
     is_bracketed = title.endswith((")", "]"))
     if (is_bracketed and is_unit_of(unit, "temperature")) or _DEGREES.fullmatch(unit_in_cells or ""):
-        return Heading("temperature", unit, True, True)
+        return Heading("temperature", unit, is_known=True, is_inferred=True)
+    if OF_A_FILTER.search(name):
+        return None
     if not unit and (joined := re.search("[kM]?Hz$", name, re.IGNORECASE)):
         unit = joined[0]
     if is_unit_of(unit or unit_in_cells, "frequency") or any(map(_FREQUENCY_WORD.fullmatch, words)):
         is_rate = any(map(_SAMPLING_WORD.fullmatch, words)) or "/" in (unit or unit_in_cells or "")
-        return Heading("sampling_rate" if is_rate else "frequency", unit, True, True)
+        return Heading("sampling_rate" if is_rate else "frequency", unit, is_known=True, is_inferred=True)
     return None
 
 

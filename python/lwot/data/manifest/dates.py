@@ -66,6 +66,7 @@ class Style(NamedTuple):
     order: str | None = None
     zone: tzinfo | None = None
     is_unix: bool = False
+    allows_clock_change: bool = False  # if so, an hour that came twice is taken as the first
 
 
 class _Day(NamedTuple):
@@ -136,7 +137,8 @@ class Dates:
             return days.pop()
         zone = second.zone or first.zone or (zone_named(str(zone_cell)) if zone_cell else self._style.zone)
         moment = datetime.combine(days.pop(), clocks.pop(), zone)
-        if isinstance(zone, ZoneInfo) and moment.utcoffset() != moment.replace(fold=1).utcoffset():
+        is_at_change = moment.utcoffset() != moment.replace(fold=1).utcoffset()
+        if is_at_change and not self._style.allows_clock_change:
             raise InputError(
                 f"the clocks of {zone} changed around {moment:%Y-%m-%d %H:%M}: give its offset, such as "
                 "+01:00"

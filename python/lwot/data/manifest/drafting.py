@@ -63,10 +63,7 @@ def _rows_of_pattern(
             f"expected a pattern with fields, such as '{{date}}/A{{actuator}}.csv', got '{text}'"
         )
     pattern = Pattern(text, [])
-    fitting, others = pattern.search(folder, files)
-    if not fitting:
-        found = f"; the first thing there is {others[0]}" if others else ""
-        raise InputError(f"no file in {folder} fits {text}{found}")
+    fitting, _ = pattern.search(folder, files)
     example = next(iter(fitting))
     try:
         with files.open(folder / example) as recording:

@@ -14,7 +14,7 @@ from ..readers import Files
 from ..readers.channel import plain_name
 from ..remarks import listed
 from ..units import is_unit_of, split_unit
-from .patterns import position_of
+from .columns import position_of
 from .sheet import Table
 
 _REFERENCE = re.compile(r"\{\s*header\s*:\s*([^{}]+?)\s*\}", re.IGNORECASE)

@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ...errors import InputError
+from ..importing import NAMED_LABELS
 from ..readers.channel import plain_name
 from ..remarks import Remarks
 from ..units import is_unit_of, plain_unit
 from .cells import is_blank, is_quantity, unit_in
-from .columns import CLOCK_PARTS, DAY_PARTS, NAMED_LABELS, NUMERIC, OPTIONAL, Heading, heading_of
+from .columns import CLOCK_PARTS, DAY_PARTS, NUMERIC, OF_A_FILTER, OPTIONAL, Heading, heading_of
 from .sheet import Table
 
 # Numbers that come with many measurements, and say nothing of damage.
@@ -103,13 +104,12 @@ def _why_no_label(heading: Heading, filled: list[Any]) -> str | None:
     name = heading.name.lower()
     if not name:
         return "has no title"
-    if _NEVER_LABELS.fullmatch(plain_name(name)):
+    if _NEVER_LABELS.fullmatch(plain_name(name)) or OF_A_FILTER.search(name):
         return "does not describe damage"
     if meant := difflib.get_close_matches(name, OPTIONAL, 1, 0.8):
         raise InputError(f"did you mean {meant[0]}? A title that starts with # is skipped")
-    if name not in NAMED_LABELS and not heading.unit and _is_text(filled):
-        return "holds text"
-    if heading.unit and not any(map(is_quantity, filled)) and name not in NAMED_LABELS:
+    is_text = not any(map(is_quantity, filled)) if heading.unit else _is_text(filled)
+    if is_text and name not in NAMED_LABELS:
         return "holds text"
     if name in ("t", "f") and not heading.unit:
         raise InputError("give its unit, as in 'T [°C]' or 'f [kHz]'")

@@ -10,9 +10,10 @@ from ..importing import Source
 from ..readers import Files
 from ..remarks import listed
 from .columns import OPTIONAL, REQUIRED, TIME_COLUMNS, heading_of
+from .expansion import Expansion, expand
 from .headers import fill_from_headers
 from .layout import check_widths, layout_of
-from .patterns import FIELD, Expansion, expand
+from .patterns import FIELD
 from .rows import Row, merge_label_units, read_rows
 from .sheet import read_tables
 

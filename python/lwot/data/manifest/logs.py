@@ -11,9 +11,9 @@ import numpy as np
 
 from ...errors import InputError
 from ...files import reading
-from ..importing import Source
+from ..importing import NAMED_LABELS, Source
 from ..remarks import listed
-from .columns import NAMED_LABELS, TIME_COLUMNS, heading_of
+from .columns import TIME_COLUMNS, heading_of
 from .dates import Moment, as_datetime64, day_of
 from .layout import check_widths, layout_of
 from .records import WIDEST_CELSIUS, time_of
@@ -43,7 +43,9 @@ def read_log(path: Path, source: Source) -> list[Row]:
             names = _names(table.titles)
             layout = layout_of(table, _COLUMNS, not names.isdisjoint(_OF_VISITS), source)
             merge_label_units(source.label_units, layout, source)
-            rows += read_rows(table, layout, required=("record",))
+            rows += read_rows(table, layout, required=("record",), is_log=True)
+    if not any(row.faults or row.record or row.temperature is not None or _is_mark(row) for row in rows):
+        source.faults.append(f"{path.name} gives no temperature, and marks no record")
     for row in rows:
         source.faults += row.faults
         if not (row.faults or row.record or row.time):
@@ -80,7 +82,7 @@ def _add_by_time(
     timed: list[Row], rows_of: dict[str, list[Row]], entries: dict[str, list[Row]], source: Source
 ) -> None:
     readings = _Timeline([row for row in timed if row.temperature is not None])
-    marks = _Timeline([row for row in timed if row.healthy is not None or row.labels or row.baseline])
+    marks = _Timeline([row for row in timed if _is_mark(row)])
     records_of = defaultdict(list)
     unknown = []
     moments = {name: time_of(rows) for name, rows in rows_of.items()}
@@ -148,6 +150,10 @@ class _Timeline:
         """The rows just before and just after."""
         after = int(np.searchsorted(self._seconds, _seconds(moment)))
         return slice(max(0, after - 1), after + 1)
+
+
+def _is_mark(row: Row) -> bool:
+    return row.healthy is not None or bool(row.labels or row.baseline)
 
 
 def _celsius(rows: list[Row]) -> list[float]:

@@ -1,22 +1,16 @@
-"""Expands a row whose file is a pattern, such as {date}/A{actuator}.csv, into a row for each file.
-
-What stands in the place of {name} fills the column of that name, as if it had been typed there.
-"""
+"""Finds the files whose names fit a pattern such as {date}/A{actuator}.csv, and what their names say."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from ...errors import InputError
+from ..importing import NAMED_LABELS
 from ..readers import Files
-from ..readers.channel import plain_name
 from ..units import is_unit_of
-from .cells import Quantity, is_blank
-from .columns import CLOCK_PARTS, DAY_PARTS, NAMED_LABELS, NUMERIC, REQUIRED, Heading, heading_of
-from .dates import moment_in_name
-from .sheet import Line, Table
+from .cells import Quantity
+from .columns import CLOCK_PARTS, DAY_PARTS, NUMERIC, Heading, heading_of
 
 FIELD = re.compile(r"\{([^{}/]+(?:\[[^\]]*\])?)\}")
 
@@ -34,14 +28,7 @@ _SHAPES = {
     **dict.fromkeys(("record", "channel", "repeat", "healthy", "baseline"), r"[^/]+?"),
 }
 _WITHIN_A_RECORD = ("actuator", "sensor", "channel", "repeat", "sampling_rate", "trigger", "frequency")
-_OF_TIME = ("date", *DAY_PARTS, "time", *CLOCK_PARTS)
-
-
-class Expansion(NamedTuple):
-    table: Table  # with no patterns left
-    used: set[str]  # the files that fit a pattern
-    passed_over: set[str]  # files and folders that lie where a pattern looks, and do not fit it
-    drive_channels: int  # rows left out because the sensor is the file's actuator
+OF_TIME = ("date", *DAY_PARTS, "time", *CLOCK_PARTS)
 
 
 class Pattern:
@@ -53,10 +40,10 @@ class Pattern:
         if len(FIELD.findall(text)) + text.count("*") > _MOST_FIELDS:
             raise InputError(f"its pattern has over {_MOST_FIELDS} fields and stars")
         # A slash within braces, as in {time [Europe/Paris]}, does not end a folder's name.
-        parts = re.split(r"[/\\]+(?![^{]*\})", text)
+        parts = re.split(r"[/\\](?![^{]*\})", text)
         fixed = next(index for index, part in enumerate(parts) if "{" in part or "*" in part)
         self._root = "".join(f"{part}/" for part in parts[:fixed])
-        forms = [self._form(part) for part in parts[fixed:]]
+        forms = [self._form(part) for part in parts[fixed:] if part]
         # For the path from the root to each depth. A zip counts as a folder.
         self._forms = [
             re.compile(
@@ -73,6 +60,13 @@ class Pattern:
                 fitting[self._root + name] = dict(zip(self.fields, found.groups(), strict=True))
             else:
                 others.append(self._root + name)
+        if not fitting:
+            reason = (
+                f"it found the likes of {others[0]}"
+                if others
+                else f"there is nothing in {folder / self._root}"
+            )
+            raise InputError(f"no file fits the pattern {self.text}: {reason}")
         return fitting, others
 
     def cell(self, name: str, text: str) -> Any:
@@ -86,7 +80,7 @@ class Pattern:
         if "year" in texts:
             day = "-".join(texts.get(name, "") for name in DAY_PARTS)
             return " ".join([day, *(texts[name] for name in ("time", *CLOCK_PARTS) if name in texts)])
-        of_time = [texts[name] for name in _OF_TIME if name in texts]
+        of_time = [texts[name] for name in OF_TIME if name in texts]
         return " ".join(of_time or [text for name, text in texts.items() if name not in _WITHIN_A_RECORD])
 
     def _form(self, part: str) -> str:
@@ -148,168 +142,5 @@ class Pattern:
                 yield f"{name}/" if is_folder else name
 
 
-def expand(table: Table, folder: Path, files: Files) -> Expansion:
-    """The table with a line for each file under `folder` that fits a line's pattern. No file is opened.
-
-    Lines without a pattern stay first. The others follow, record by record.
-    """
-    file_column = position_of("file", table.titles)
-    assert file_column is not None
-    plain: list[Line] = []
-    of_pattern: dict[str, list[Line]] = defaultdict(list)
-    for line in table.lines:
-        cell = line.cells[file_column]
-        is_pattern = isinstance(cell, str) and FIELD.search(cell) and not _is_file(folder / cell)
-        (of_pattern[cell] if is_pattern else plain).append(line)
-    if not of_pattern:
-        return Expansion(table, set(), set(), 0)
-
-    expander = _Expander(table)
-    passed_over: set[str] = set()
-    for text, lines in of_pattern.items():
-        try:
-            pattern = Pattern(text, table.titles)
-            fitting, others = pattern.search(folder, files)
-            expander.add(pattern, lines, fitting)
-        except InputError as error:
-            raise InputError(f"{table.place(lines[0])}: {error}") from error
-        passed_over.update(others, fitting)
-    if not expander.used:
-        found = f"; the first thing there is {min(passed_over)}" if passed_over else ""
-        raise InputError(
-            f"no file fits its pattern, {next(iter(of_pattern))}, from the manifest's folder{found}"
-        )
-    return Expansion(
-        expander.table(plain), expander.used, passed_over - expander.used, expander.drive_channels
-    )
-
-
-def position_of(name: str, titles: list[str]) -> int | None:
-    """Of the column with one of lwot's names, or a label's."""
-    headings = map(heading_of, titles)
-    return next(
-        (position for position, heading in enumerate(headings) if heading.name.casefold() == name.casefold()),
-        None,
-    )
-
-
-class _Expander:
-    def __init__(self, table: Table) -> None:
-        self._source = table
-        self._titles = list(table.titles)
-        self._positions: dict[str, int] = {}
-        self._lines: list[tuple[str, int, dict[int, Any]]] = []  # each one's record, number and cells
-        self.used: set[str] = set()
-        self.drive_channels = 0
-        self._file_of: dict[tuple, str] = {}
-
-    def add(self, pattern: Pattern, lines: list[Line], fitting: dict[str, dict[str, str]]) -> None:
-        for name, heading in pattern.fields.items():
-            if name != "repeat":
-                position = self._position(name)
-                if heading.unit and name in _OF_TIME:  # an order or a zone; a number carries its own unit
-                    self._titles[position] = f"{name} [{heading.unit}]"
-        for line in lines:
-            typed = {position: cell for position, cell in enumerate(line.cells) if cell != ""}
-            for file, texts in fitting.items():
-                if cells := self._filled(pattern, typed, file, texts):
-                    self._lines.append((str(cells[self._position("record")]), line.number, cells))
-
-    def table(self, plain: list[Line]) -> Table:
-        self._position("channel")
-        width = len(self._titles)
-        lines = [Line(line.number, line.cells + [""] * (width - len(line.cells))) for line in plain]
-        self._lines.sort(key=lambda line: _in_natural_order(line[0]))
-        for _, number, cells in self._lines:
-            lines.append(
-                Line(number, [cells.get(position, "") for position in range(width)], is_expanded=True)
-            )
-        return Table(self._titles, lines, self._source.separator, self._source.prefix)
-
-    def _filled(
-        self, pattern: Pattern, typed: dict[int, Any], file: str, texts: dict[str, str]
-    ) -> dict[int, Any] | None:
-        """A line's cells for one file, or None if the line is not about that file."""
-        cells = {position: _with_texts(cell, texts) for position, cell in typed.items()}
-        for name, text in texts.items():
-            if name == "repeat":
-                continue
-            position = self._position(name)
-            if position not in typed or (name not in REQUIRED and is_blank(typed[position])):
-                cells[position] = pattern.cell(name, text)
-            elif cells[position] == typed[position] and not _is_same(
-                typed[position], pattern.cell(name, text)
-            ):
-                return None
-        cells[self._position("file")] = file
-        self.used.add(file)
-
-        actuator, sensor = self._position("actuator"), self._position("sensor")
-        if actuator not in typed and actuator in cells and _is_same(cells[actuator], cells.get(sensor)):
-            self.drive_channels += 1
-            return None
-        record = cells.setdefault(self._position("record"), pattern.record_of(texts))
-        if record == "":
-            raise InputError("nothing tells its records apart: put {record} or {date} in its pattern")
-        self._date_from_name(cells, str(record), texts)
-        self._check_is_no_repeat(cells, file, texts)
-        return cells
-
-    def _date_from_name(self, cells: dict[int, Any], record: str, texts: dict[str, str]) -> None:
-        if texts.keys().isdisjoint(_OF_TIME) and (moment := moment_in_name(record)):
-            day, time = self._position("date"), self._position("time")
-            if day not in cells and time not in cells:
-                cells[day] = moment
-
-    def _check_is_no_repeat(self, cells: dict[int, Any], file: str, texts: dict[str, str]) -> None:
-        """Two visits on one day, or a copy of a folder, must not be averaged unasked."""
-        identity = [cells.get(self._position(name)) for name in ("record", "actuator", "sensor")]
-        key = *identity, texts.get("repeat"), texts.get("frequency")
-        other = self._file_of.setdefault(key, file)
-        if other != file:
-            raise InputError(
-                f"{other} and {file} both give the same path of record '{identity[0]}'. Where their names "
-                "differ, write {repeat} to average them, or {record} to keep them apart"
-            )
-
-    def _position(self, name: str) -> int:
-        """Of a column, which is added if need be."""
-        if name not in self._positions:
-            position = position_of(name, self._titles)
-            if position is None:
-                position = len(self._titles)
-                self._titles.append(name)
-            self._positions[name] = position
-        return self._positions[name]
-
-
 def _literal(text: str) -> str:
     return "[^/]*".join(map(re.escape, re.split(r"\*+", text)))
-
-
-def _is_file(path: Path) -> bool:
-    try:
-        return path.is_file()
-    except OSError:  # such as a name that is too long
-        return False
-
-
-def _with_texts(cell: Any, texts: dict[str, str]) -> Any:
-    """A cell such as "CH{sensor}" takes the texts of the file's fields."""
-    if not isinstance(cell, str) or "{" not in cell:
-        return cell
-    return FIELD.sub(lambda field: texts.get(heading_of(field[1]).name, field[0]), cell)
-
-
-def _is_same(one: Any, other: Any) -> bool:
-    def comparable(cell: Any) -> Any:
-        text = str(cell.value if isinstance(cell, Quantity) else cell)
-        number = re.match(r"[+-]?\d+(\.\d+)?(?=\D*$)", text)
-        return float(number[0]) if number else plain_name(text)
-
-    return comparable(one) == comparable(other)
-
-
-def _in_natural_order(name: str) -> list[tuple[str, int]]:
-    """With visit 9 before visit 10."""
-    return [(text, int(digits or 0)) for text, digits in re.findall(r"(\D*)(\d{0,18})", name)]

@@ -48,7 +48,7 @@ class Row:
         return self.actuator - 1, self.sensor - 1
 
 
-def read_rows(table: Table, layout: Layout, required: tuple[str, ...]) -> list[Row]:
+def read_rows(table: Table, layout: Layout, required: tuple[str, ...], is_log: bool = False) -> list[Row]:
     """The columns in `required` must be filled in every row."""
     rows = [Row(table.place(line), sheet=table.prefix, is_expanded=line.is_expanded) for line in table.lines]
     numeric = [column for name, column in layout.known.items() if name in NUMERIC]
@@ -71,7 +71,7 @@ def read_rows(table: Table, layout: Layout, required: tuple[str, ...]) -> list[R
         for row, cell in zip(rows, table.column(column.position), strict=True):
             if not is_blank(cell) and (value := _read(row, name, read, cell)) is not None:
                 row.labels[name] = value
-    _read_times(table, layout.known, rows)
+    _read_times(table, layout.known, rows, is_log)
     return rows
 
 
@@ -101,7 +101,7 @@ def _read(row: Row, name: str, read: Callable[..., Any], *cells: Any) -> Any:
         return None
 
 
-def _read_times(table: Table, known: dict[str, Column], rows: list[Row]) -> None:
+def _read_times(table: Table, known: dict[str, Column], rows: list[Row], is_log: bool) -> None:
     def cells_of(name: str) -> list[Any]:
         if name not in known:
             return [""] * len(rows)
@@ -125,6 +125,7 @@ def _read_times(table: Table, known: dict[str, Column], rows: list[Row]) -> None
     except InputError as error:
         titles = " and ".join(f"'{known[name].title}'" for name in ("date", "time") if name in known)
         raise InputError(f"{table.prefix}column {titles}: {error}") from error
+    style = style._replace(allows_clock_change=is_log)  # through which a logger runs
     read = _remembering(Dates((day or time for day, time in zip(days, times, strict=True)), style).moment)
     for row, day, time, zone in zip(rows, days, times, zones, strict=True):
         if day != "" or time != "":

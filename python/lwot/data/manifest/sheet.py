@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, time
@@ -68,6 +69,8 @@ def _workbook_tables(path: Path, is_header: IsHeader, remarks: Remarks) -> list[
 
     from ..readers.arrays import check_unpacked_size
 
+    if not zipfile.is_zipfile(path):
+        raise InputError("it is empty or cut short, or is not an xlsx workbook")
     check_unpacked_size(path)
     tables = {}
     with path.open("rb") as stream:
@@ -89,26 +92,31 @@ def _workbook_tables(path: Path, is_header: IsHeader, remarks: Remarks) -> list[
     return list(tables.values())
 
 
-def _sheet_rows(path: Path, sheet: Any) -> list[list[Any]]:
-    """Formulas give the results that were saved with them, which a second pass reads."""
+def _sheet_rows(path: Path, sheet: Any) -> Iterator[list[Any]]:
+    """Formulas give the results that were saved with them, for which the sheet is opened again."""
+    sheet.reset_dimensions()  # some programs store a wrong size
+    saved_rows = enumerate(_saved_rows(path, sheet.title))
+    for number, cells in enumerate(sheet.iter_rows()):
+        if any(cell.data_type == "f" for cell in cells):
+            results = next(row for saved_number, row in saved_rows if saved_number == number)
+            yield list(map(_result, cells, results))
+        else:
+            yield list(map(_value, cells))
+
+
+def _saved_rows(path: Path, title: str) -> Iterator[tuple]:
     import openpyxl
 
-    sheet.reset_dimensions()  # some programs store a wrong size
-    rows, formulas = [], []
-    for row, cells in enumerate(sheet.iter_rows()):
-        rows.append([_value(cell) for cell in cells])
-        formulas += [(row, column) for column, cell in enumerate(cells) if cell.data_type == "f"]
-    if formulas:
-        with path.open("rb") as stream:
-            saved_sheet = openpyxl.load_workbook(stream, read_only=True, data_only=True)[sheet.title]
-            saved_sheet.reset_dimensions()
-            results = list(saved_sheet.iter_rows())
-        unsaved = InputError("its formula has no saved result: open the file in a spreadsheet and save it")
-        for row, column in formulas:
-            result = results[row][column]
-            is_saved = result.value is not None or result.data_type != "n"  # empty text is None too
-            rows[row][column] = _value(result) if is_saved else unsaved
-    return rows
+    with path.open("rb") as stream:
+        sheet = openpyxl.load_workbook(stream, read_only=True, data_only=True)[title]
+        sheet.reset_dimensions()
+        yield from sheet.iter_rows()
+
+
+def _result(cell: Any, saved: Any) -> Any:
+    if cell.data_type == "f" and saved.value is None and saved.data_type == "n":  # empty text has a type
+        return InputError("its formula has no saved result: open the file in a spreadsheet and save it")
+    return _value(saved)
 
 
 def _value(cell: Any) -> Any:
