@@ -19,7 +19,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 def blocks_of(page):
     """Only the walkthrough's commands need nothing but what comes before them."""
-    kinds = "python|sh|toml" if page.stem == "walkthrough" else "python"
+    kinds = "python|sh|toml|csv" if page.stem == "walkthrough" else "python"
     return re.findall(rf"```({kinds})\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
 
 
@@ -32,12 +32,12 @@ def test_examples_run(page, run):
     for kind, code in blocks_of(page):
         if kind == "python":
             exec(code, names)
-        elif kind == "toml":
-            Path("panel.toml").write_text(code, "utf-8")
+        elif kind in ("toml", "csv"):
+            Path({"toml": "panel.toml", "csv": "rig.csv"}[kind]).write_text(code, "utf-8")
         else:
-            said = [run(line.removeprefix("lwot ")) for line in code.splitlines()]
+            said = [run(line.removeprefix("lwot ").replace("'", "")) for line in code.splitlines()]
     if page.stem == "walkthrough":
-        assert re.search(r"Damage found.\nIn record later 2, of 2026-04-06: x (9[5-9]|10[0-5])", said[-1])
+        assert re.search(r"Damage found.\nIn record 2026-04-06, of 2026-04-06: x (9[5-9]|10[0-5])", said[-1])
     for picture in re.findall(r'savefig\(\s*"(.*?)"', page.read_text("utf-8")):
         assert f"(images/{picture})" in page.read_text("utf-8")
         if os.environ.get("LWOT_KEEP_PICTURES"):
