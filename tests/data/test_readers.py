@@ -1,38 +1,14 @@
 import random
 
 import h5py
-import nptdms
 import numpy as np
 import pytest
-import pyuff
 import scipy.io
 
 import lwot
 from lwot.data.readers import Recording
-from lwot.data.readers.channel import clock_of_times
-
-VALUES = np.random.default_rng(0).normal(size=(2, 60)).round(4)
-TIMES = (np.arange(60) - 10) / 2e6
-
-
-def read(path, content=None):
-    if content is not None:
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    with Recording(path) as recording:
-        return {own.name: (own.values(), *own.clock) for own in recording.channels}
-
-
-def assert_holds(channels, clock=(2e6, -5e-6), values=VALUES):
-    assert len(channels) == len(values)
-    for (actual, *own_clock), expected in zip(channels.values(), values, strict=True):
-        np.testing.assert_allclose(actual, expected, rtol=1e-6)
-        assert own_clock == [clock[0], pytest.approx(clock[1], abs=1e-15)]
-
-
-def rows(*columns, separator=",", form="{:.9g}"):
-    return "".join(
-        separator.join(form.format(value) for value in row) + "\n" for row in zip(*columns, strict=True)
-    )
+from lwot.data.readers.times import clock_of_times
+from tests.data.signal_files import TIMES, VALUES, assert_holds, lvm_text, read, rows, write_tdms, write_uff
 
 
 @pytest.mark.parametrize(
@@ -243,43 +219,23 @@ def test_a_huge_channel_is_refused_before_it_is_read(tmp_path):
         read(tmp_path / "a.h5")
 
 
-def write_tdms(path):
-    clock = {"wf_increment": 5e-7, "wf_start_offset": -5e-6, "unit_string": "mV"}
-    with nptdms.TdmsWriter(path) as writer:
-        writer.write_segment(
-            [
-                nptdms.ChannelObject("g", name, 1e3 * own, clock)
-                for name, own in zip("ab", VALUES, strict=True)
-            ]
-        )
-
-
-def write_uff(path):
-    place = {"rsp_node": 1, "rsp_dir": 0, "ref_node": 0, "ref_dir": 0, "func_type": 1, "abscissa_spacing": 1}
-    kinds = {"abscissa_spec_data_type": 17, "ordinate_spec_data_type": 1, "orddenom_spec_data_type": 0}
-    sets = [
-        pyuff.prepare_58(binary=0, id1=name, data=own, x=TIMES, **place, **kinds)
-        for name, own in zip("ab", VALUES, strict=True)
-    ]
-    pyuff.UFF(str(path)).write_sets(sets, "add")
-
-
 def write_lvm(path):
-    head = (
-        "LabVIEW Measurement\t\nSeparator\tTab\nX_Columns\tOne\n***End_of_Header***\t\n\t\nChannels\t2\t\t\n"
-    )
-    head += "Samples\t60\t60\t\n***End_of_Header***\t\t\t\nX_Value\ta\tb\tComment\n"
-    path.write_text(head + rows(TIMES, *VALUES, separator="\t"))
+    path.write_text(lvm_text(VALUES, [2e6, 2e6], -5e-6))
     path.with_suffix(".lvm.pkl").write_bytes(b"not to be unpickled")
 
 
 @pytest.mark.parametrize("suffix", ["tdms", "uff", "lvm", "npy", "mat"])
 def test_a_cut_file_is_an_error(tmp_path, suffix):
     path = tmp_path / f"a.{suffix}"
-    writers = {"tdms": write_tdms, "uff": write_uff, "lvm": write_lvm}
-    writers["npy"] = lambda path: np.save(path, np.c_[TIMES, VALUES.T])
-    writers["mat"] = lambda path: scipy.io.savemat(path, {"t": TIMES, "v": VALUES})
-    writers[suffix](path)
+    properties = {"wf_increment": 5e-7, "wf_start_offset": -5e-6, "unit_string": "mV"}
+    writers = {
+        "tdms": lambda: write_tdms(path, {"a": 1e3 * VALUES[0], "b": 1e3 * VALUES[1]}, properties),
+        "uff": lambda: write_uff(path, VALUES, TIMES),
+        "lvm": lambda: write_lvm(path),
+        "npy": lambda: np.save(path, np.c_[TIMES, VALUES.T]),
+        "mat": lambda: scipy.io.savemat(path, {"t": TIMES, "v": VALUES}),
+    }
+    writers[suffix]()
     assert_holds(read(path))
     whole = path.read_bytes()
     for cut in (80, 100, 300):

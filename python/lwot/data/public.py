@@ -18,7 +18,8 @@ from .conditioning import Trace
 from .importing import Record, Source, Take, chosen_frequencies
 from .quality import check_burst
 from .readers import Files
-from .readers.channel import MOST_SAMPLES, clock_of_times
+from .readers.channel import MOST_SAMPLES
+from .readers.times import clock_of_times
 from .units import show_hertz
 
 

@@ -83,7 +83,7 @@ def _channels(recording: Recording) -> list[tuple[str, str]]:
     for number, channel in enumerate(recording.channels, 1):
         is_another_number = channel.name.isdigit() and channel.name != str(number)
         name = f"#{number}" if is_another_number or names.count(channel.name) > 1 else channel.name
-        rate = show_hertz(channel.clock.rate) if channel.clock.rate else "no rate"
+        rate = show_hertz(channel.clock.rate) if channel.clock.rate and not channel.rate_doubt else "no rate"
         described.append((name, f"{channel.samples} samples, {rate}"))
     return described
 

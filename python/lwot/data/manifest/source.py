@@ -174,10 +174,8 @@ class Manifest(Source):
 
     def _trace(self, channel: Channel, row: Row) -> Trace:
         stored = channel.clock.rate
-        rate = row.sampling_rate or stored
-        if rate is None:
-            raise InputError("the file has no sampling rate: give one in a sampling_rate column")
-        if stored and abs(rate / stored - 1) > 0.01:
+        rate = row.sampling_rate or channel.sure_rate()
+        if stored and not channel.rate_doubt and abs(rate / stored - 1) > 0.01:
             # With a stated burst, the spectrum will show whether the manifest's rate is the right one.
             can_be_checked = self.frequency and not 0.5 < rate / stored < 2
             if not can_be_checked and not stored < _LEAST_RATE <= rate:

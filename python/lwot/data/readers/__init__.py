@@ -1,6 +1,7 @@
 """Other people's files, as channels."""
 
 from .channel import Channel, Clock
-from .recording import Files, Recording
+from .folders import Files
+from .recording import Recording
 
 __all__ = ["Channel", "Clock", "Files", "Recording"]

@@ -1,79 +1,50 @@
-"""Named arrays in MATLAB, HDF5 and NumPy files. Their names and shapes say what is a channel and what is
-time."""
+"""Named arrays, as channels. Their names and shapes say what is a channel and what is time."""
 
 import math
 import zipfile
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
-from functools import partial
+from collections.abc import Mapping
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
+from numpy.typing import NDArray
 
 from ...errors import InputError
 from ...memory import check_memory
-from ..units import in_own_unit, split_unit
-from .channel import (
-    MOST_CHANNELS,
-    MOST_SAMPLES,
-    Channel,
-    clock_of_times,
-    could_be_time,
-    fact_named,
-    is_index,
-    names_time,
-    stated_clock,
+from .channel import MOST_CHANNELS, MOST_SAMPLES, Channel, plain_name, unreadable
+from .fields import Header, Meaning
+from .scopes import LEAST_SIGNAL, Place, Scopes, TimeVector
+from .times import TIME_WORD, is_index, rises
+from .timing import (
+    Timing,
+    beside_a_ramp,
+    beside_the_first,
+    could_be_times,
+    is_x_time,
+    stated_timing,
+    timing_of_times,
 )
 
 _MOST_COLUMNS = 256  # beyond which a matrix's longer axis need not be time
+_LEAST_TIMES = 16  # a shorter vector, on a matrix's shorter axis, says when each record was taken
 
 
-def read_npy(path: Path) -> list[Channel]:
-    return _channels({"": np.load(path, mmap_mode="r", allow_pickle=False)})
+class _Signal(NamedTuple):
+    place: Place
+    array: Any
+    axis: int  # of time
+    times: TimeVector | None = None
+    fault: str | None = None
 
+    @property
+    def name(self) -> str:
+        return "/".join(self.place)
 
-def read_npz(path: Path) -> list[Channel]:
-    check_unpacked_size(path)
-    with np.load(path, allow_pickle=False) as arrays:
-        return _channels(dict(arrays))
-
-
-def read_matlab_5(path: Path) -> list[Channel]:
-    from scipy.io import loadmat, whosmat
-
-    check_memory(8 * sum(math.prod(shape) for _, shape, _ in whosmat(path)), "reading it", "split it")
-    return _channels(dict(_flattened(loadmat(path, simplify_cells=True, appendmat=False))), time_first=True)
-
-
-def read_hdf5(path: Path, closing: ExitStack) -> list[Channel]:
-    """MATLAB 7.3 too. The file stays open, so that only the channels wanted are read."""
-    file, arrays = closing.enter_context(h5py.File(path, "r")), {}
-
-    def visit(name: str, entry: h5py.HLObject) -> None:
-        if name.startswith("#"):  # MATLAB's own
-            return
-        arrays.update(
-            {
-                f"{name}/{key}": np.asarray(entry.attrs[key])
-                for key in entry.attrs
-                if fact_named(split_unit(key)[0])
-            }
-        )
-        if isinstance(entry, h5py.Dataset) and entry.shape is not None:
-            check_is_inside(entry)
-            is_text = entry.attrs.get("MATLAB_class") == b"char"
-            arrays[name] = np.array("".join(map(chr, entry[:100].ravel()[:100]))) if is_text else entry
-
-    visit("", file)
-    file.visititems(visit)
-    return _channels({name.lstrip("/"): array for name, array in arrays.items()})
-
-
-def check_is_inside(entry: h5py.Dataset) -> None:
-    if entry.external or entry.is_virtual:
-        raise InputError(f"{entry.name} refers to another file")
+    @property
+    def samples(self) -> int:
+        return self.array.shape[self.axis]
 
 
 def check_unpacked_size(path: Path) -> None:
@@ -81,83 +52,167 @@ def check_unpacked_size(path: Path) -> None:
         check_memory(2 * sum(member.file_size for member in archive.infolist()), "reading it", "split it")
 
 
-def _flattened(entries: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, entry in entries.items():
-        if isinstance(entry, list) or (getattr(entry, "dtype", None) == np.dtype(object) and entry.ndim == 1):
-            entry = {str(number): own for number, own in enumerate(entry, 1)}
-        if isinstance(entry, dict):
-            yield from _flattened(entry, f"{prefix}{name}/")
-        elif not name.startswith("__"):
-            yield prefix + name, np.asarray(entry)
+def check_is_inside(entry: h5py.Dataset) -> None:
+    if entry.external or entry.is_virtual:
+        raise InputError(f"{entry.name} refers to another file")
 
 
-def _channels(arrays: Mapping[str, Any], time_first: bool = False) -> list[Channel]:
-    """What is said of time applies within its group. `time_first` is for arrays of three axes or more."""
-    facts: dict[str, dict] = {}
-    series = {}
-    for name, array in arrays.items():
-        group, _, own = name.rpartition("/")
-        title, unit = split_unit(own)
-        size, fact = math.prod(array.shape), fact_named(title)
-        if size == 1 and fact:
-            value = np.asarray(array[()]).item()
-            if fact.endswith("unit"):
-                facts.setdefault(group, {})[fact] = value.decode() if isinstance(value, bytes) else str(value)
-            elif isinstance(value, int | float):
-                facts.setdefault(group, {})[fact] = in_own_unit(
-                    value, unit, "frequency" if fact == "rate" else "time"
-                )
-        elif size > 1 and array.dtype.kind in "iuf":
-            is_vector = size == max(array.shape) <= MOST_SAMPLES
-            if is_vector and names_time(title) and could_be_time(times := np.ravel(array[()])):
-                facts.setdefault(group, {})["times"] = times, unit
-            else:
-                series[name] = array
-    channels: list[Channel] = []
-    for name, array in series.items():
-        known: dict = {}
-        for group in sorted(facts, key=len):
-            known |= facts[group] if f"{name}/".startswith(f"{group}/" if group else "") else {}
-        channels += _of_array(name, array, known, time_first)
+def channels_of_arrays(
+    entries: Mapping[Place, Any], attributes: Mapping[Place, Any] | None = None, is_matlab: bool = False
+) -> list[Channel]:
+    """MATLAB's arrays have time on their first axis, and count their other axes from the first."""
+    scopes = Scopes(entries, attributes or {})
+    signals = [_signal(place, scopes, is_matlab) for place in scopes.signals]
+    timing_of = cache(_timing)
+    channels = []
+    for signal in _without_settings(signals):
+        if signal.fault:
+            channels.append(unreadable(signal.name, signal.samples, signal.fault))
+            continue
+        headers = scopes.headers_of(signal.place)
+        timing = timing_of(tuple(headers), signal.times)
+        if not signal.times:
+            unused = [vector.name for vectors in scopes.times_of(signal.place) for vector in vectors]
+            timing = timing._replace(unknown_fields=(*timing.unknown_fields, *unused))
+        channels += _channels(signal, headers[0], timing, scopes.unit_of(signal.place), is_matlab)
+        if len(channels) > MOST_CHANNELS:
+            raise InputError(f"it has over {MOST_CHANNELS:,} channels")
     return channels
 
 
-def _of_array(name: str, array: Any, facts: dict, time_first: bool) -> list[Channel]:
-    shape, clock, (times, time_unit) = array.shape, stated_clock(facts), facts.get("times", ((), None))
-    axes = [axis for axis, size in enumerate(shape) if size > 1]
-    if shape.count(len(times)) == 1:
-        axis = shape.index(len(times))
-        if not is_index(times) or time_unit:
-            clock = clock_of_times(in_own_unit(times, time_unit or facts.get("time unit"), "time"))
-    elif len(axes) > 2:
-        axis = axes[0 if time_first else -1]
-    else:
-        axis = int(np.argmax(shape))
-        if math.prod(shape) // shape[axis] > min(_MOST_COLUMNS, shape[axis] // 2) and len(axes) > 1:
+def _signal(place: Place, scopes: Scopes, is_matlab: bool) -> _Signal:
+    array = scopes.signals[place]
+    try:
+        times = _times_for(place, array.shape, scopes)
+        return _Signal(place, array, _time_axis("/".join(place), array.shape, times, is_matlab), times)
+    except InputError as error:
+        return _Signal(place, array, int(np.argmax(array.shape)), fault=str(error))
 
-            def refuse() -> np.ndarray:
+
+def _times_for(place: Place, shape: tuple[int, ...], scopes: Scopes) -> TimeVector | None:
+    for vectors in scopes.times_of(place):
+        fitting = [
+            vector
+            for vector in vectors
+            if len(vector.values) in shape and len(vector.values) >= min(_LEAST_TIMES, max(shape))
+        ]
+        if not fitting:
+            continue
+        best = min(_rank(vector, place[-1]) for vector in fitting)
+        first, *rivals = [vector for vector in fitting if _rank(vector, place[-1]) == best]
+        for rival in rivals:
+            is_same = first.unit != rival.unit or np.array_equal(first.values, rival.values)
+            if not is_same:
                 raise InputError(
-                    f"either axis of '{name}', {shape}, could be time: save a vector named time beside it"
+                    f"either '{first.name}' or '{rival.name}' could be the time of '{place[-1]}'"
                 )
+        return first
+    return None
 
-            return [Channel(name, shape[axis], refuse)]
-    others = shape[:axis] + shape[axis + 1 :]
-    if math.prod(others) > MOST_CHANNELS:
-        raise InputError(f"'{name}' has {math.prod(others):,} channels, and {MOST_CHANNELS:,} is the most")
-    fetches = [
-        partial(array.__getitem__, (*place[:axis], slice(None), *place[axis:]))
-        for place in np.ndindex(others)
-    ]
-    if len(axes) == 2 and shape[axis] <= MOST_SAMPLES and could_be_time(first := fetches[0]()):
-        clock, fetches = clock if is_index(first) else clock_of_times(first), fetches[1:]
-    title, unit = split_unit(name)
-    return [
-        Channel(
-            f"{name}:{number}".lstrip(":") if len(axes) > 1 or not title else name,
-            shape[axis],
-            fetch,
-            clock,
-            facts.get("unit", unit),
+
+def _rank(vector: TimeVector, signal_name: str) -> int:
+    """time_ch2 is for ch2, and t2 for v2. Next comes a plain name, but T may be a temperature."""
+    name = plain_name(vector.name)
+    ending = TIME_WORD.sub("", name) if TIME_WORD.search(name) else name.lstrip("t")
+    if not ending:
+        return 2 if vector.name == "T" else 1
+    rest = plain_name(signal_name).removesuffix(ending)
+    is_its_own = plain_name(signal_name).endswith(ending) and not rest[-1:].isdigit()
+    return 0 if is_its_own else 3
+
+
+def _time_axis(name: str, shape: tuple[int, ...], times: TimeVector | None, is_matlab: bool) -> int:
+    axes = [axis for axis, size in enumerate(shape) if size > 1]
+    if times:
+        axes = [axis for axis in axes if shape[axis] == len(times.values)]
+    if len(axes) == 1:
+        return axes[0]
+    if sum(size > 1 for size in shape) > 2:
+        usual = axes[0 if is_matlab else -1]
+        *_, second, longest = sorted(axes, key=shape.__getitem__)
+        is_too_short = shape[usual] < LEAST_SIGNAL and shape[longest] > 4 * shape[second]
+        return longest if is_too_short else usual
+    shorter, longer = sorted(axes, key=shape.__getitem__)
+    if shape[shorter] > min(_MOST_COLUMNS, shape[longer] // 2):
+        advice = "save each channel apart" if times else "save a vector named time beside it"
+        raise InputError(f"either axis of '{name}', {shape}, could be time: {advice}")
+    return longer
+
+
+def _without_settings(signals: list[_Signal]) -> list[_Signal]:
+    """Leaves out positions and the like: tiny arrays, and vectors with a value for each of some channels."""
+    longest = max((signal.samples for signal in signals), default=0)
+    sizes_across: set[int] = set()
+    for signal in signals:
+        sizes_across.update(size for size in signal.array.shape if size < signal.samples)
+
+    def is_setting(signal: _Signal) -> bool:
+        is_tiny = max(signal.array.shape) < min(_LEAST_TIMES, longest / 4)
+        is_vector = math.prod(signal.array.shape) == signal.samples
+        return not signal.times and (is_tiny or (is_vector and signal.samples in sizes_across))
+
+    return [signal for signal in signals if not is_setting(signal)]
+
+
+def _timing(headers: tuple[Header, ...], times: TimeVector | None) -> Timing:
+    try:
+        stated = stated_timing(headers[0])
+        if times and (times.name != "T" or times.unit or could_be_times(stated, times.values)):
+            return timing_of_times(headers[0], times.values, times.unit)
+        if any(stated_timing(header).clock != stated.clock for header in headers[1:]):
+            doubt = "several of its groups state a rate or a start, and they differ"
+            return Timing(rate_doubt=doubt, unknown_fields=stated.unknown_fields)
+    except InputError as error:
+        return Timing(fault=str(error))
+    return stated
+
+
+def _channels(
+    signal: _Signal, header: Header, timing: Timing, unit: str | None, is_matlab: bool
+) -> list[Channel]:
+    shape = signal.array.shape
+    samples = signal.samples
+    others = shape[: signal.axis] + shape[signal.axis + 1 :]
+    count = math.prod(others)
+    if count > MOST_CHANNELS:
+        raise InputError(f"'{signal.name}' has {count:,} channels, and {MOST_CHANNELS:,} is the most")
+    places = [place[::-1] for place in np.ndindex(others[::-1])] if is_matlab else list(np.ndindex(others))
+    indices = [(*place[: signal.axis], slice(None), *place[signal.axis :]) for place in places]
+
+    if not signal.times and samples < max(shape):
+        timing = timing.assuming(
+            f"In '{signal.name}', {shape}, time is taken to run along the axis of {samples:,} values."
         )
-        for number, fetch in enumerate(fetches, 1)
-    ]
+    is_matrix = sum(size > 1 for size in shape) == 2
+    if is_matrix and samples <= MOST_SAMPLES and rises(first := np.asarray(signal.array[indices[0]])):
+        if first[0] in (0, 1) and is_index(first):
+            indices = indices[1:]
+        elif could_be_times(timing, first):
+            indices = indices[1:]
+            timing = timing if signal.times else timing_of_times(header, first, None)
+        else:
+            timing = beside_a_ramp(timing)
+
+    first_header = header.of_channel(0, len(indices))
+    channels = []
+    for number, index in enumerate(indices):
+        own_header = header.of_channel(number, len(indices))
+        own_timing = timing if own_header is header else beside_the_first(own_header, first_header, timing)
+        name = signal.name if count == 1 and signal.name else f"{signal.name}:{number + 1}".lstrip(":")
+        fetch = partial(_scaled, signal.array, index, own_header)
+        channels.append(own_timing.channel(name, samples, fetch, unit or own_header.text(Meaning.UNIT)))
+    return channels
+
+
+def _scaled(array: Any, index: tuple, header: Header) -> NDArray:
+    """Turns a converter's counts into their unit. Fractions are in it already, whatever the header says."""
+    values = np.asarray(array[index])
+    gain = header.number(Meaning.GAIN)
+    is_of_a_scan = header.first(Meaning.X_STEP) and not is_x_time(header)  # and then y is a position too
+    if not gain or is_of_a_scan or (values.dtype.kind == "f" and (values != values.round()).any()):
+        return values
+    counts = values.astype(np.float64)
+    zero = header.first(Meaning.ZERO_COUNT)
+    if zero and not (zero.name == "YReference" and values.dtype.kind == "i"):  # Infiniium's are about 0
+        counts -= zero.numbers[0]
+    return counts * gain + (header.number(Meaning.OFFSET) or 0)

@@ -1,258 +1,197 @@
 """Columns of numbers under any header, as oscilloscopes and spreadsheets write them."""
 
-import codecs
-import csv
 import os
 import re
-from collections.abc import Iterator
-from functools import lru_cache
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 from ...errors import InputError
 from ...files import decoded
-from ..units import in_own_unit, scale_of, split_unit
+from ..units import scale_of
 from ._columns import parse
-from .channel import (
-    Channel,
-    channel_of,
-    clock_of_times,
-    could_be_time,
-    fact_named,
-    is_index,
-    names_index,
-    names_time,
-    stated_clock,
-)
+from .channel import Channel
+from .dialect import Dialect, Layout, bad_line, layout_of, lines_from
+from .fields import meaning_of
+from .table import channels_of_table
+from .times import names_time
+from .titles import Heading, heading_of
 
-_HEAD_BYTES, _MOST_HEADER_LINES, _ROWS_TO_JUDGE = 2**16, 1000, 8
-_LINE, _DIGITS = re.compile(rb"[^\r\n]+"), re.compile(r"[+-]?\d+")
+MOST_HEADER_LINES = 20_000
+
+_HEAD_BYTES = 2**16
+_BESIDE_BYTES = 4096
 _MINUS = "−".encode()
-_NUMBER = r"[+-]?(?:\d+{0}?\d*|{0}\d+)(?:[eE][+-]?\d+)?"
-_NUMBERS = {".": re.compile(_NUMBER.format(r"\.")), ",": re.compile(_NUMBER.format(","))}
-
-
-class _Dialect(NamedTuple):
-    separator: str  # a space stands for any run of them
-    decimal: str
-
-    def cells(self, line: str) -> list[str]:
-        if self.separator == " ":
-            return re.findall(r"\S+(?:\s+[(\[][^)\]]*[)\]])?", line)
-        return [cell.strip() for cell in next(csv.reader([line], delimiter=self.separator), [])]
-
-    def number(self, cell: str) -> float | None:
-        return float(cell.replace(",", ".")) if _NUMBERS[self.decimal].fullmatch(cell) else None
-
-    def filled(self, line: str) -> tuple[int, ...]:
-        """The columns of a row of data: those of its last run of numbers, which empty cells do not break."""
-        runs: list[list[int]] = [[]]
-        for column, cell in enumerate(self.cells(line)):
-            if self.number(cell) is not None:
-                runs[-1].append(column)
-            elif cell:
-                runs.append([])
-        return tuple(next(filter(None, reversed(runs)), ()))
-
-    def is_row(self, line: str, columns: tuple[int, ...]) -> bool:
-        """Two or more columns before the data may hold a header."""
-        own = tuple(column for column in self.filled(line) if column >= columns[0])
-        return own == columns and (columns[0] > 1 or not any(self.cells(line)[: columns[0]]))
-
-    def is_spoilt_row(self, line: str, columns: tuple[int, ...]) -> bool:
-        """Rather than titles, which may be whole numbers, or a name and its value."""
-        cells = [(self.cells(line)[column:] or [""])[0] for column in columns]
-        decimals = [self.number(cell) is not None and not cell.isdigit() for cell in cells]
-        if len(columns) == 2:
-            return decimals[0] or (decimals[1] and not cells[0])
-        return sum(decimals) >= max(2, len(columns) - 1)
+_COMMA_BETWEEN_DIGITS = re.compile(rb"\d,\d")
+_ONLY_A_DECIMAL_COMMA = re.compile(rb",0\d|-0,|\d[eE]")
+# What a thousands separator could not be: one after a zero or four digits, or before other than three.
+_SURELY_DECIMAL = {
+    mark: re.compile(
+        rb"%b(?:(?<=\D0%b)|(?<=\d{4}%b)|\d{1,2}\D|\d{4}|\d{3}[eE])" % ((re.escape(mark.encode()),) * 3)
+    )
+    for mark in ".,"
+}
 
 
 def read_text(path: Path) -> list[Channel]:
     content = path.read_bytes()
-    if b"\0" in content[:100]:
+    if b"\0" in content[:100]:  # UTF-16 or UTF-32
         content = decoded(content).encode()
-    if not (head := content[:_HEAD_BYTES]).isascii() and _MINUS in head:
+    return channels_of_text(content)
+
+
+def channels_of_text(content: bytes, points_are_decimal: bool = False) -> list[Channel]:
+    head = content[:_HEAD_BYTES]
+    if not head.isascii() and _MINUS in head:
         content = content.replace(_MINUS, b"-")
-    dialect, columns = _layout(content)
-    offset = _first_row(content, dialect, columns)
+    layout = layout_of(content)
+    if layout == Layout(Dialect(";", ","), (0,)):
+        layout = _one_column_or_two(content, layout)
+    offset = _first_row(content, layout)
+    beside = b""
+    if layout.has_header_beside:
+        beside = content[offset : offset + _BESIDE_BYTES]
+    heading = heading_of(content[:offset], beside, layout)
+
     is_whole = content.endswith((b"\n", b"\r"))
-    table, rows = parse(
-        content if is_whole else content + b"\n", offset, *dialect, columns, os.cpu_count() or 1
-    )
+    whole = content if is_whole else content + b"\n"
+    table, rows = parse(whole, offset, *layout.dialect, layout.columns, os.cpu_count() or 1)
     if table is None:
-        raise _bad_line(content, rows, columns)
+        raise bad_line(content, rows, layout)
+    table = table[:, :rows]
     if not is_whole:
-        _check_last_row(content, dialect, columns)
-    # Some Tektronix scopes put the header beside the first rows.
-    beside = content[offset : offset + 4096 * (columns[0] > 1)]
-    names, units, facts = _header(content[:offset], beside, dialect, columns)
-    if facts.get("length", 0) > rows:
-        raise InputError(f"it is cut short: it declares {facts['length']:.0f} samples, and holds {rows}")
-    return _channels(table[:, :rows], names, units, facts)
+        last_lines = list(lines_from(content, max(offset, len(content) - 4000)))[1:]
+        check_last_number([layout.data_cells(layout.dialect.cells(line))[-1] for _, line in last_lines])
+    _check_commas(content, offset, layout, heading, table)
+    if not (points_are_decimal and layout.dialect.decimal == "."):
+        _check_thousands(content, offset, layout.dialect.decimal, table)
+    return channels_of_table(table, heading.titles, heading.header)
 
 
-def _lines(content: bytes, start: int) -> Iterator[tuple[int, str]]:
-    """Those from `start` on that are not blank, each with its offset."""
-    for line in _LINE.finditer(content, start or 3 * content.startswith(codecs.BOM_UTF8)):
-        if line[0].strip(b' \t,;|"'):
-            yield line.start(), line[0].decode("latin-1")
-
-
-def _layout(content: bytes) -> tuple[_Dialect, tuple[int, ...]]:
-    """How the rows of data are written, and which columns they fill, from some rows in the second half."""
-    if len(content) < 4096:
-        later = [line for _, line in _lines(content, 0)]
-        later = later[len(later) // 2 :]
-    else:
-        later = [line for _, line in islice(_lines(content, len(content) // 2), 1, 1 + _ROWS_TO_JUDGE)]
-    # Digits do not matter here, and files of one instrument are then alike.
-    shapes = tuple(sorted(_DIGITS.sub("1", line) for line in later[:_ROWS_TO_JUDGE]))
-    dialect, columns = _layout_of(shapes)
-    if (
-        dialect == (";", ",")
-        and len(columns) == 1
-        and not re.search(rb",0\d|-0,|\d[eE]", content[len(content) // 2 :])
-    ):
-        raise InputError(
-            f"'{later[0]}' could be one number with a decimal comma, or two: save it with points"
-        )
-    return dialect, columns
-
-
-@lru_cache(maxsize=64)
-def _layout_of(lines: tuple[str, ...]) -> tuple[_Dialect, tuple[int, ...]]:
-    best, most = None, len(lines) / 2 - 1.5
-    # In "1,5" the comma could be either, so the later of two that fit must fit clearly better.
-    for dialect in map(_Dialect, ";;\t\t||,,  ", ".,.,.,.,.,"):
-        patterns = list(filter(None, map(dialect.filled, lines)))
-        columns = max(patterns, key=patterns.count, default=())
-        if columns and patterns.count(columns) > most + 1:
-            best, most = (dialect, columns), patterns.count(columns)
-    if not best:
-        raise InputError("it has no rows of plain numbers, and is not in another format that lwot reads")
-    return best
-
-
-def _first_row(content: bytes, dialect: _Dialect, columns: tuple[int, ...]) -> int:
-    before = None
-    for offset, line in islice(_lines(content, 0), _MOST_HEADER_LINES):
-        if dialect.is_row(line, columns):
-            if before and dialect.is_spoilt_row(before[1], columns):
-                raise _bad_line(content, before[0], columns)
-            return offset
-        before = offset, line
-    raise InputError(f"none of its first {_MOST_HEADER_LINES:,} lines is a row of numbers alone")
-
-
-def _bad_line(content: bytes, offset: int, columns: tuple[int, ...]) -> InputError:
-    number = 1 + max(content.count(b"\n", 0, offset), content.count(b"\r", 0, offset))
-    _, line = next(_lines(content, offset))
-    return InputError(f"line {number} is '{line[:80]}', where {len(columns)} number(s) were expected")
-
-
-def _check_last_row(content: bytes, dialect: _Dialect, columns: tuple[int, ...]) -> None:
-    """A file that is cut within its last number would still parse."""
-    lines = [line for _, line in _lines(content, max(0, len(content) - 4000))][1:][-20:]
-    cells = [cell for line in lines for cell in dialect.cells(line)[columns[-1] :][:1]]
-    lengths = [len(cell.lstrip("+-")) for cell in cells]
-    if len(cells) > 9 and len(set(lengths[:-1])) == 1 and lengths[-1] < lengths[0]:
+def check_last_number(cells: list[str]) -> None:
+    """A file that is cut within its last number would still parse. `cells` are the last column's."""
+    lengths = [len(cell.lstrip("+-")) for cell in cells[-20:]]
+    if len(lengths) > 9 and len(set(lengths[:-1])) == 1 and lengths[-1] < lengths[0]:
         raise InputError(
             f"it is cut short: it ends in '{cells[-1]}', which has fewer digits than the rows above"
         )
 
 
-@lru_cache(maxsize=64)
-def _header(
-    above: bytes, beside: bytes, dialect: _Dialect, columns: tuple[int, ...]
-) -> tuple[list[str], list, dict]:
-    """The columns' names and units, and what else the header says."""
-    lines = [line.lstrip("#% ") for line in decoded(above).splitlines()] if len(above) > 3 else []
-    rows = [cells for line in lines if any(cells := dialect.cells(line))]
-    if (
-        dialect.separator == " " or len(columns) == 1
-    ):  # the data does not show what separates the header's cells
-        stating = [re.split(r"\s*(?:[\t;]|(?<!\d),)\s*|(?<![:=\s])\s{2,}", line) for line in lines]
-    else:
-        stating = rows + [dialect.cells(line) for _, line in _lines(beside, 0)]
-    return *_titles(rows, columns), _facts(stating, dialect)
+def _one_column_or_two(content: bytes, one_column: Layout) -> Layout:
+    """For rows such as "12,5"."""
+    two_columns = Layout(Dialect(",", "."), (0, 1))
+    middle = len(content) // 2
+    if content.find(b",-", middle) > 0:
+        return two_columns
+    if not _COMMA_BETWEEN_DIGITS.search(content, middle):  # each row ends in a separator
+        return Layout(two_columns.dialect, (0,))
+    if _ONLY_A_DECIMAL_COMMA.search(content, middle):
+        return one_column
+    offset = _first_row(content, one_column)
+    titles = heading_of(content[:offset], b"", two_columns).titles
+    if titles[1].name and not scale_of(titles[1].name, "voltage"):
+        return two_columns
+    _, line = next(lines_from(content, offset))
+    raise InputError(f"'{line}' could be one number with a decimal comma, or two: save it with points")
 
 
-def _facts(header: list[list[str]], dialect: _Dialect) -> dict:
-    """A value follows its name in the same cell, in the next cell, or in the cell below."""
-    facts: dict = {}
-    for cells, below in zip(header, [*header[1:], []], strict=False):
-        for column, cell in enumerate(cells):
-            title, *inline = re.split(r"\s*[:=]\s*|\s+(?=[-+\d])", cell, maxsplit=1)
-            name, unit = split_unit(title)
-            if not (fact := fact_named(name)):
-                continue
-            for value in filter(None, inline + cells[column + 1 : column + 2] + below[column : column + 1]):
-                if fact.endswith("unit"):
-                    facts.setdefault(fact, value)
-                elif parts := re.fullmatch(r"([+-]?[\d.,]*\d(?:[eE][+-]?\d+)?)\s*([^\d\s]*)", value):
-                    number = dialect.number(parts[1])
-                    if number is not None:
-                        quantity = "frequency" if fact == "rate" else "time"
-                        own = None if fact in ("zero", "length") else parts[2] or unit
-                        facts.setdefault(fact, in_own_unit(number, own, quantity))
-    return facts
+def _first_row(content: bytes, layout: Layout) -> int:
+    above: list[tuple[int, str]] = []
+    for offset, line in islice(lines_from(content, 0), MOST_HEADER_LINES):
+        if layout.is_row(line) and not _numbers_the_columns(content, offset, layout):
+            if (
+                above
+                and not layout.is_row(above[-1][1])
+                and _is_spoilt_row([line for _, line in above[-2:]], layout)
+            ):
+                raise bad_line(content, above[-1][0], layout)
+            return offset
+        above.append((offset, line))
+    raise InputError(
+        f"none of its first {len(above):,} lines is a row of numbers alone: the last is '{above[-1][1][:80]}'"
+    )
 
 
-def _titles(header: list[list[str]], columns: tuple[int, ...]) -> tuple[list[str], list]:
-    """Each column's name and unit, from the last row of the header, or the last two."""
-    rows = [[(cells[column:] or [""])[0] for column in columns] for cells in header[-2:]]
-    rows = [
-        row for row, cells in zip(rows, header[-2:], strict=True) if all(row[1:]) and len(cells) > columns[-1]
-    ]
-    if not rows or any(fact_named(split_unit(re.split("[:=]", cell)[0])[0]) for cell in rows[-1][:1]):
-        return [""] * len(columns), [None] * len(columns)
-    are_units = any(scale_of(cell, quantity) for cell in rows[-1] for quantity in ("voltage", "time"))
-    if are_units and len(rows) == 2:
-        return rows[0], [cell.strip("()[]") for cell in rows[1]]
-    names, units = map(list, zip(*map(split_unit, rows[-1]), strict=True))
-    for column, name in enumerate(rows[-1]):
-        if any(scale_of(name, quantity) for quantity in ("voltage", "time")):
-            units[column] = name
-        elif units[column] and column and not scale_of(units[column], "voltage"):
-            names[column] = name
-    return names, units
+def _numbers_the_columns(content: bytes, offset: int, layout: Layout) -> bool:
+    """Whether the line is 0,1,2..., above fractions. pandas writes it where columns have no names."""
+    lines = (line for _, line in islice(lines_from(content, offset), 3))
+    rows = (layout.data_cells(layout.dialect.cells(line)) for line in lines)
+    titles = next(rows)
+    if len(titles) < 2 or titles != [str(column) for column in range(len(titles))]:
+        return False
+    cells = [cell for row in rows for cell in row]
+    if len(cells) < 2 * len(titles) or not all(
+        layout.dialect.decimal in cell or "e" in cell for cell in cells
+    ):
+        return False
+    if not all(map(layout.dialect.is_number, cells)):
+        return False
+    first, second = (float(cell.replace(",", ".")) for cell in cells[:: len(titles)])
+    is_time_zero = first > 0 and abs(second / first - 2) < 0.01
+    return not is_time_zero
 
 
-def _channels(table: NDArray, names: list[str], units: list, facts: dict) -> list[Channel]:
-    """Columns of sample numbers and of times are not channels."""
-    clock, columns = stated_clock(facts), list(range(len(table)))
-    if len(table) > 1:
-        may_count = (names_time(names[0]) or names_index(names[0])) and not scale_of(units[0], "time")
-        if may_count and is_index(table[0]):
-            columns.remove(0)
-        elif names[0] and names_index(names[0]) or units[0] and names_index(units[0]):
-            raise InputError("its column of sample numbers skips or repeats some")
-        timed = [
-            own
-            for own in columns
-            if (names_time(names[own]) and own == 0) or _titled_time(names[own], units[own])
-        ]
-        if not timed and 0 in columns and not scale_of(units[0], "voltage") and could_be_time(table[0]):
-            timed = [0]
-        clocks = {
-            own: clock_of_times(in_own_unit(table[own], units[own] or facts.get("time unit"), "time"))
-            for own in timed
-        }
-    else:
-        clocks = {}
-    channels: list[Channel] = []
-    clock = next(iter(clocks.values()), clock)
-    for column in columns:
-        clock = clocks.get(column, clock)  # each channel may have its own times before it
-        if column not in clocks:
-            name, unit = names[column] or str(len(channels) + 1), units[column] or facts.get("unit")
-            channels.append(channel_of(name, table[column], clock, unit))
-    return channels
+def _is_spoilt_row(lines: list[str], layout: Layout) -> bool:
+    """Whether the last of them is a first row with a bad cell, rather than titles or a field."""
+    dialect = layout.dialect
+    line_cells = dialect.cells(lines[-1])
+    cells = layout.data_cells(line_cells)
+    if meaning_of(line_cells[0].lstrip("#% ")) or lines[-1].startswith(("# ", "% ")):
+        return False
+    numbers = [cell for cell in cells if dialect.is_number(cell)]
+    spoilt = [cell for cell in cells if cell and dialect.is_spoilt_number(cell)]
+    if spoilt and (numbers or len(spoilt) == len(cells) == len(line_cells)):
+        return True
+    if not numbers:
+        return False
+
+    titles = layout.data_cells(dialect.cells(lines[0]))
+    is_under_titles = len(lines) > 1 and all(title and not dialect.is_number(title) for title in titles)
+    starts_with_name = bool(re.fullmatch(r"\D+", cells[0]))
+    if is_under_titles and (not starts_with_name or names_time(titles[0])):
+        return True
+    is_decimal = [cell in numbers and not cell.isdigit() for cell in cells]
+    if len(cells) == 2:
+        return is_decimal[0] or (is_decimal[1] and not cells[0])
+    return sum(is_decimal) >= max(2, len(cells) - 1)
 
 
-def _titled_time(name: str, unit: str | None) -> bool:
-    return (names_time(name) and len(name) > 1) or bool(scale_of(unit, "time"))
+def _check_commas(content: bytes, offset: int, layout: Layout, heading: Heading, table: NDArray) -> None:
+    """Where commas both separate numbers and mark their decimals or thousands, the columns would shift."""
+    if layout.dialect.separator != "," or any(title.name for title in heading.titles):
+        return
+    rows = content[offset : offset + _HEAD_BYTES]
+    if b"." in rows:
+        return
+    has_leading_zeros = re.search(rb",0\d", rows) and not re.search(rb"(?m)^0\d", rows)
+    titles = [cell for cell in heading.last_line if cell]
+    are_titles = (
+        len(titles) > 1 and not meaning_of(titles[0]) and not any(map(layout.dialect.is_number, titles))
+    )
+    could_be_fractions = sum(column.min() >= 0 for column in table[1:])
+    if has_leading_zeros or (are_titles and 0 < len(table) - len(titles) <= could_be_fractions):
+        _, line = next(lines_from(content, offset))
+        raise InputError(
+            f"in '{line[:80]}', commas seem to mark decimals or thousands as well as to separate columns: "
+            "save it with decimal points, or with semicolons between columns"
+        )
+
+
+def _check_thousands(content: bytes, offset: int, mark: str, table: NDArray) -> None:
+    """Refuses numbers such as "2,822" unless some other number shows that the mark is a decimal one."""
+    if content.find(mark.encode(), offset) < 0 or _SURELY_DECIMAL[mark].search(content, max(offset - 1, 0)):
+        return
+    for column in table:
+        is_whole = column == np.round(column)
+        if is_whole.all():
+            continue
+        # Read as decimals, thousands become far smaller than the hundreds beside them.
+        is_among_larger = np.abs(column[is_whole]).max(initial=0) > 2 * np.abs(column[~is_whole]).max()
+        if is_among_larger or mark == ",":
+            cell = f"{column[~is_whole][0]:.3f}".replace(".", mark)
+            raise InputError(
+                f"in '{cell}', the '{mark}' could mark decimals or thousands: save it with no thousands "
+                "separator, or with another number of decimals"
+            )

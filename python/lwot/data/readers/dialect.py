@@ -1,0 +1,139 @@
+"""How a text file writes its rows of numbers: what separates them, their decimal mark, and their columns."""
+
+import codecs
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import islice
+from typing import NamedTuple
+
+from ...errors import InputError
+
+_ROWS_TO_JUDGE = 8
+_SMALL_BYTES = 4096
+_LINE = re.compile(rb"[^\r\n]+")
+_DIGITS = re.compile(r"[+-]?\d+")
+_NUMBER = r"[+-]?(?:\d+{0}?\d*|{0}\d+)(?:[eE][+-]?\d+)?"
+_NUMBERS = {".": re.compile(_NUMBER.format(r"\.")), ",": re.compile(_NUMBER.format(","))}
+_NO_VALUE = re.compile(r"[+-]?(nan|inf(inity)?|∞)|n/?a|null|#[\w/]+[!?]|#n/a", re.IGNORECASE)
+_DIGITS_AND_MARKS = re.compile(r"[\d\s.,;|'’()+-]*\d[\d\s.,;|'’()eE+-]*")
+_WITH_UNIT = re.compile(r"[+-]?[\d.,]+([eE][+-]?\d+)?\s*[mµμun]?[sV]")
+_DATE = re.compile(r"\d{4}([-.])\d\d?\1\d\d?|\d\d?([-.])\d\d?\2(\d\d|\d{4})")
+_THOUSANDS = re.compile(r"(?<![\d.,])[1-9]\d{0,2}[.,'’\s]\d{3}(?![\deE])")
+
+
+class Dialect(NamedTuple):
+    separator: str  # a space stands for any run of them
+    decimal: str
+
+    def cells(self, line: str) -> list[str]:
+        if self.separator == " ":
+            return re.findall(r"[^ \t]+(?:\s+[(\[][^)\]\d]*[)\]])?", line)
+        skips_spaces = self.separator != "\t"
+        rows = csv.reader([line.replace("\0", "?")], delimiter=self.separator, skipinitialspace=skips_spaces)
+        return [cell.strip() for cell in next(rows, [])]
+
+    def is_number(self, cell: str) -> bool:
+        return bool(_NUMBERS[self.decimal].fullmatch(cell))
+
+    def is_spoilt_number(self, cell: str) -> bool:
+        """Such as NaN, 1'234, (5) or 3 V. Its column is of numbers, and must not be skipped as text."""
+        if self.is_number(cell) or _DATE.fullmatch(cell):
+            return False
+        return any(form.fullmatch(cell) for form in (_NO_VALUE, _DIGITS_AND_MARKS, _WITH_UNIT))
+
+    def numbered(self, line: str) -> tuple[int, ...]:
+        """The columns in which the line has numbers."""
+        return tuple(column for column, cell in enumerate(self.cells(line)) if self.is_number(cell))
+
+    def sound_columns(self, line: str) -> tuple[int, ...]:
+        """Those with numbers, or none if any number is spoilt."""
+        return () if any(map(self.is_spoilt_number, self.cells(line))) else self.numbered(line)
+
+
+_DIALECTS = [Dialect(separator, decimal) for separator in ";\t|, " for decimal in ".,"]
+
+
+class Layout(NamedTuple):
+    dialect: Dialect
+    columns: tuple[int, ...]  # those that hold numbers
+
+    @property
+    def has_header_beside(self) -> bool:
+        """Some Tektronix scopes put the header in the first columns, beside the first rows."""
+        return self.columns[0] > 1
+
+    def data_cells(self, cells: list[str]) -> list[str]:
+        return [cells[column] if column < len(cells) else "" for column in self.columns]
+
+    def is_row(self, line: str) -> bool:
+        first = self.columns[0]
+        if tuple(column for column in self.dialect.numbered(line) if column >= first) != self.columns:
+            return False
+        return self.has_header_beside or not any(self.dialect.cells(line)[:first])
+
+
+def lines_from(content: bytes, start: int) -> Iterator[tuple[int, str]]:
+    """Those that are not blank, each with its offset. Only their digits and marks are sure to be right."""
+    if start == 0 and content.startswith(codecs.BOM_UTF8):
+        start = len(codecs.BOM_UTF8)
+    for line in _LINE.finditer(content, start):
+        if line[0].strip(b' \t,;|"'):
+            # A byte that is not UTF-8, between digits, is most likely a no-break space.
+            yield line.start(), line[0].decode(errors="replace").replace("\ufffd", "\xa0")
+
+
+def layout_of(content: bytes) -> Layout:
+    """From some rows in the second half, which is past any header."""
+    if len(content) < _SMALL_BYTES:
+        lines = list(lines_from(content, 0))
+        lines = lines[len(lines) // 2 :][-_ROWS_TO_JUDGE:]
+    else:
+        lines = list(islice(lines_from(content, len(content) // 2), 1, 1 + _ROWS_TO_JUDGE))
+    # Digits do not matter here, and files of one instrument are then alike.
+    shapes = tuple(sorted(_DIGITS.sub("1", line) for _, line in lines))
+    layout = _layout_of_shapes(shapes)
+    if layout is None:
+        raise _not_numbers(content, lines)
+    shows_no_mark = not any("." in shape or "," in shape for shape in shapes)
+    if shows_no_mark and len(layout.columns) > 1 and content.count(b",") > content.count(b"."):
+        return Layout(Dialect(layout.dialect.separator, ","), layout.columns)
+    return layout
+
+
+@lru_cache(maxsize=64)
+def _layout_of_shapes(lines: tuple[str, ...]) -> Layout | None:
+    best = None
+    best_count = 0
+    for dialect in _DIALECTS:
+        patterns = Counter(filter(None, map(dialect.sound_columns, lines)))
+        columns, count = max(patterns.items(), key=lambda pattern: pattern[1], default=((), 0))
+        # In "1,5" the comma could be either, so a later separator must fit clearly better.
+        margin = 1 if best and best.dialect.separator != dialect.separator else 0
+        if count >= len(lines) / 2 and count > best_count + margin:
+            best = Layout(dialect, columns)
+            best_count = count
+    return best
+
+
+def _not_numbers(content: bytes, lines: list[tuple[int, str]]) -> InputError:
+    """Shows a line that has many digits, and that no dialect reads."""
+    for offset, line in lines:
+        is_read = any(dialect.sound_columns(line) for dialect in _DIALECTS)
+        if not is_read and sum(map(str.isdigit, line)) > len(line) / 4:
+            return bad_line(content, offset)
+    return InputError("it has no rows of plain numbers, and is not in another format that lwot reads")
+
+
+def bad_line(content: bytes, offset: int, layout: Layout | None = None) -> InputError:
+    number = 1 + max(content.count(b"\n", 0, offset), content.count(b"\r", 0, offset))
+    _, line = next(lines_from(content, offset))
+    expected = f"{len(layout.columns)} number(s)" if layout else "plain numbers"
+    message = f"line {number} is '{line[:80]}', where {expected} were expected"
+    cells = layout.dialect.cells(line) if layout else re.split(r'[;\t"]', line)
+    for cell in cells:
+        if _THOUSANDS.search(cell) and not (layout and layout.dialect.is_number(cell)):
+            return InputError(f"{message}: if '{cell[:20]}' has a thousands separator, save it without")
+    return InputError(message)
