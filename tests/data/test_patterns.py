@@ -323,6 +323,12 @@ def test_times_and_temperatures_from_the_headers_of_text():
         imported()
 
 
+def test_a_value_below_its_name_in_a_header():
+    scope("v/a/A1.csv", header=["Segment,TrigTime,TimeSinceSegment1", "#1,01-Feb-2026 09:30:15,0"])
+    rig("v/{record}/A{actuator}.csv", ",time", ",{header:TrigTime}")
+    assert imported()[0].times[0] == np.datetime64("2026-02-01T09:30:15")
+
+
 @pytest.mark.parametrize("kind", ["npz", "mat", "h5", "tdms"])
 def test_times_and_temperatures_from_the_fields_of_other_files(kind):
     fields = {"stamp": "2026-02-01 09:30", "celsius": 20.125}

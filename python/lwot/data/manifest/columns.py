@@ -39,6 +39,8 @@ _DEGREES = re.compile(
     re.IGNORECASE,
 )
 _TEMPERATURE_WORD = re.compile(r"temp|tmp|temp[eé]ratuu?r[ea]?s?|температура")
+_OF_THE_AIR = re.compile(r"t?(amb|ambient)|oat|t(air|room|plate|panel|surface|oven|chamber)")
+_TIME_TITLE = re.compile(r"(?:start|measurement|acquisition|record(?:ing)?|visit|inspection|test)(date|time)")
 _FREQUENCY_WORD = re.compile(r"freq|fr[eé][qc]uen(cy|ce|z|cia)|fc")
 OF_A_FILTER = re.compile(r"filter|cut.?off|bandwidth|(low|high|band).?pass", re.IGNORECASE)
 _SAMPLING_WORD = re.compile(r"sampl.*|rate|fs|sr|daq|adc|acquisition")
@@ -65,7 +67,7 @@ def heading_of(title: str, unit_in_cells: str | None = None) -> Heading:
         name, unit = zoned.groups()
     if known := _NAMES.get(plain_name(name)):
         if known == "temperature" and (degrees := _DEGREES.search(title)):
-            unit = degrees[0]
+            unit = degrees[0].replace("_", "")
         return Heading(known, unit, is_known=True)
     if known := _NAMES.get(plain_name(title)):
         return Heading(known, None, is_known=True)
@@ -79,29 +81,40 @@ def position_of(name: str, titles: list[str]) -> int | None:
 
 
 def _inferred(title: str, name: str, unit: str | None, unit_in_cells: str | None) -> Heading | None:
-    """A temperature or a frequency under another title, such as "temp_F", "T [K]" or "burst [kHz]"."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
-    spaced = re.sub(r"\b(temp)([cfk])\b", r"\1 \2", spaced.lower())
-    words = re.findall(r"[^\W\d_]+|\d+", spaced)
-    if degrees := _DEGREES.search(title):
-        return Heading("temperature", degrees[0].replace("_", ""), is_known=True, is_inferred=True)
-    scales = [word.upper() for word in words[1:] if word in ("c", "f", "k")]
-    is_t = words[:1] == ["t"] and (scales or is_unit_of(unit, "temperature"))
-    if is_t or any(map(_TEMPERATURE_WORD.fullmatch, words)):
-        if scales and not is_unit_of(unit, "temperature"):
-            unit = scales[-1]
-        return Heading("temperature", unit, is_known=True, is_inferred=True)
-    is_bracketed = title.endswith((")", "]"))
-    if (is_bracketed and is_unit_of(unit, "temperature")) or _DEGREES.fullmatch(unit_in_cells or ""):
-        return Heading("temperature", unit, is_known=True, is_inferred=True)
-    if OF_A_FILTER.search(name):
-        return None
+    """One of lwot's columns under another title, such as "temp_F", "burst [kHz]" or "start time"."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
+    words = re.findall(r"[^\W\d_]+|\d+", re.sub(r"\b(temp)([cfk])\b", r"\1 \2", spaced))
+    if moment := _TIME_TITLE.fullmatch(plain_name(name)):
+        return Heading(moment[1], unit, is_known=True, is_inferred=True)
+    if _is_temperature(title, words, unit, unit_in_cells):
+        return Heading("temperature", _scale_in(title, words, unit), is_known=True, is_inferred=True)
     if not unit and (joined := re.search("[kM]?Hz$", name, re.IGNORECASE)):
         unit = joined[0]
-    if is_unit_of(unit or unit_in_cells, "frequency") or any(map(_FREQUENCY_WORD.fullmatch, words)):
-        is_rate = any(map(_SAMPLING_WORD.fullmatch, words)) or "/" in (unit or unit_in_cells or "")
+    any_unit = unit or unit_in_cells or ""
+    has_word = any(map(_FREQUENCY_WORD.fullmatch, words)) or words == ["f", "0"]
+    if (has_word or is_unit_of(any_unit, "frequency")) and not OF_A_FILTER.search(name):
+        is_rate = any(map(_SAMPLING_WORD.fullmatch, words)) or "/" in any_unit
         return Heading("sampling_rate" if is_rate else "frequency", unit, is_known=True, is_inferred=True)
     return None
+
+
+def _is_temperature(title: str, words: list[str], unit: str | None, unit_in_cells: str | None) -> bool:
+    if _DEGREES.search(title) or _DEGREES.fullmatch(unit_in_cells or "") or unit_in_cells in ("C", "F"):
+        return True
+    if any(map(_TEMPERATURE_WORD.fullmatch, words)):
+        return True
+    if words[:1] == ["t"] and is_unit_of(_scale_in(title, words, unit) or unit_in_cells, "temperature"):
+        return True
+    if unit:
+        return title.endswith((")", "]")) and is_unit_of(unit, "temperature")  # "zone_c" is none
+    return bool(_OF_THE_AIR.fullmatch("".join(words)))
+
+
+def _scale_in(title: str, words: list[str], unit: str | None) -> str | None:
+    if degrees := _DEGREES.search(title):
+        return degrees[0].replace("_", "")
+    letters = [word.upper() for word in words[1:] if word in ("c", "f", "k")]
+    return letters[-1] if letters and not is_unit_of(unit, "temperature") else unit
 
 
 def cell_reader(name: str, unit: str | None, numbers: Numbers) -> Callable[[Any], Any]:

@@ -26,7 +26,7 @@ _DAY_FORMS = [
     (re.compile(rf"(?<!\d){form}", re.IGNORECASE), orders)
     for form, orders in (
         (r"(?<!\d[-/._])(\d{4})[-/._ 年] ?(\d\d?)[-/._ 月] ?(\d\d?)(?!\d)[.日]?", ("ymd",)),
-        (r"(\d\d?)[-/._] ?(\d\d?)[-/._] ?(\d{4})(?!\d)", ("dmy", "mdy")),
+        (r"(\d\d?)[-/._ ] ?(\d\d?)[-/._ ] ?(\d{4})(?!\d)", ("dmy", "mdy")),
         (rf"(\d{{4}})[-/._ ]*{_MONTH}[-/._ ]*(\d\d?)(?!\d)", ("ymd",)),
         (rf"(\d\d?){_ORDINAL}[-/._ ]*(?:of )?{_MONTH}[-/._, ]*(\d{{4}}|\d\d)(?!\d)", ("dmy",)),
         (rf"{_MONTH}[-/._ ]*(\d\d?){_ORDINAL}[-/._, ]+(\d{{4}}|\d\d)(?!\d)", ("mdy",)),
@@ -48,6 +48,8 @@ _CLOCK_WITHOUT_COLONS = re.compile(
     rf"(?:(?:(?P=mark)|m)(?P<second>\d\d(?:\.\d+)?)s?)?|(?=h| ?[ap]\.?m)h?)(?![\d:]){_HALF_DAY}?",
     re.IGNORECASE,
 )
+_HOUR_ALONE = re.compile(r"(?<=\dT)\d\d(?=Z?$)")
+_ZONE_BEFORE_YEAR = re.compile(r"(?<=:\d\d )([A-Z]{3,5}|[+-]\d+) (\d{4})$")  # as the command `date` writes it
 _FILLERS = re.compile(
     r"(?<![a-z/])((mon|tues?|wed(nes)?|thu(rs?)?|fri|sat(ur)?|sun)(day)?\.?|at|on|t|h|hrs|uhr)(?![a-z/])"
     r"|[,@()]|(?<![a-z])_|-(?![a-z\d])",
@@ -186,6 +188,7 @@ class Dates:
         return possible[0]
 
 
+@lru_cache(maxsize=2**16)
 def moment_in_name(name: str) -> str | None:
     """The part of a name such as "visit_2024-03-14_0930" that is a date, if it starts with the year."""
     day = r"(?<!\d)(?:19|20)\d\d([-_.]?)\d\d\1\d\d"
@@ -217,18 +220,20 @@ def _needs_order(day: _Day) -> bool:
 
 def _split(text: str, is_clock: bool) -> _Parts:
     """With `is_clock`, the likes of 09-30-15 are a time of day, and not a date."""
-    clock = _CLOCK.search(text)
-    rest = f"{text[: clock.start()]} {text[clock.end() :]}" if clock else text
+    rest = _HOUR_ALONE.sub(r"\g<0>:00", text)
+    rest = _ZONE_BEFORE_YEAR.sub(r"\2 \1", rest)
+    if clock := _CLOCK.search(rest):
+        rest = f"{rest[: clock.start()]} {rest[clock.end() :]}"
     day = None
     if clock or not (is_clock and _CLOCK_WITHOUT_COLONS.fullmatch(text.removesuffix("Z"))):
         day, rest = _find_day(rest)
     if not clock and (day or is_clock) and (clock := _CLOCK_WITHOUT_COLONS.match(rest)):
         rest = rest[clock.end() :]
-    rest = _FILLERS.sub(" ", rest).strip()
+    zone = _FILLERS.sub(" ", rest).strip()
     is_complete = day or (clock and is_clock)
-    if not is_complete or (rest and not (clock and re.match("[A-Za-z+−-]", rest))):
+    if not is_complete or (zone and not re.match("[A-Za-z+−-]", zone)):
         raise _not_a_date(text)
-    return _Parts(day, _time_of_day(clock) if clock else None, zone_named(rest) if rest else None)
+    return _Parts(day, _time_of_day(clock) if clock else None, zone_named(zone) if zone else None)
 
 
 @lru_cache(maxsize=4096)

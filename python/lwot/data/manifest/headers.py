@@ -1,8 +1,10 @@
 """Fills a cell such as {header:Date} from the header of its row's file."""
 
+import csv
 import re
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +20,8 @@ from .columns import position_of
 from .sheet import Table
 
 _REFERENCE = re.compile(r"\{\s*header\s*:\s*([^{}]+?)\s*\}", re.IGNORECASE)
-_NAME_AND_VALUE = re.compile(r"([^\W\d][^:=]*?)\s*[:=]\s*(.+)")
+_NAME_AND_VALUE = re.compile(r"([^\W\d][^:=]{0,80}?)(?<!\s\d)(?<!\s\d\d)\s*[:=]\s*(.+)")
+_VALUE = re.compile(r"(^|\s)[+−-]?\d")  # a number or a date, and not a name such as CH1
 _HEAD_BYTES = 2**16
 _MOST_LINES = 200
 _LONGEST_VALUE = 100
@@ -91,17 +94,30 @@ def _fields(path: Path) -> Iterator[Field]:
 
 
 def _text_fields(lines: list[str]) -> Iterator[Field]:
-    """A value follows its name, after a colon, an equals sign or a separator."""
-    for line in lines:
-        separator = next((mark for mark in "\t;" if mark in line), ",")
-        cells = [cell.strip(' "') for cell in line.lstrip("#%! ").split(separator)]
-        for cell, following, unit in zip(cells, [*cells[1:], ""], [*cells[2:], "", ""], strict=False):
+    """A value follows its name after a colon or an equals sign, or is in the next cell, or the one below."""
+    rows = [_cells(line) for line in lines]
+    for cells, next_row in pairwise([*rows, []]):
+        for column, cell in enumerate(cells):
+            following, unit = [*cells[column + 1 : column + 3], "", ""][:2]
+            below = next_row[column] if column < len(next_row) else ""
             if inline := _NAME_AND_VALUE.fullmatch(cell):
-                has_decimal_comma = separator == "," and len(cells) == 2 and following[:1].isdigit()
+                has_decimal_comma = len(cells) == 2 and inline[2][-1].isdigit() and following[:1].isdigit()
                 yield inline[1], f"{inline[2]},{following}" if has_decimal_comma else inline[2]
-            elif cell[:1].isalpha() and any(map(str.isdigit, following)):
+            elif not cell[:1].isalpha():
+                continue
+            elif _VALUE.search(following):
                 is_unit = is_unit_of(unit, "temperature") or is_unit_of(unit, "frequency")
                 yield cell.rstrip(":= "), f"{following} {unit}" if is_unit else following
+            elif _VALUE.search(below) and not _NAME_AND_VALUE.fullmatch(below):
+                yield cell, below
+
+
+def _cells(line: str) -> list[str]:
+    separator = next((mark for mark in "\t;" if mark in line), ",")
+    cells = next(
+        csv.reader([line.lstrip("#%! ").replace("\0", "")], delimiter=separator, skipinitialspace=True), []
+    )
+    return [cell.strip() for cell in cells]
 
 
 def _hdf5_fields(path: Path) -> list[Field]:

@@ -9,7 +9,7 @@ from ...errors import InputError
 from ..importing import NAMED_LABELS
 from ..readers.channel import plain_name
 from ..remarks import Remarks
-from ..units import is_unit_of, plain_unit
+from ..units import is_unit_of, plain_unit, split_unit
 from .cells import is_blank, is_quantity, unit_in
 from .columns import CLOCK_PARTS, DAY_PARTS, NUMERIC, OF_A_FILTER, OPTIONAL, Heading, heading_of
 from .sheet import Table
@@ -77,12 +77,13 @@ def _headings(titles: list[str], cells: list[list[Any]]) -> list[Heading]:
     names = {heading.name for heading in headings if heading.is_known}
     # Without the others, "day" or "hour" may count the days or the hours of a test.
     lone_parts = set() if names.issuperset(DAY_PARTS) else {*DAY_PARTS, *CLOCK_PARTS}
-    if "date" in names and names.issuperset(CLOCK_PARTS[:2]):
+    if "date" in names and "hour" in names:
         lone_parts -= set(CLOCK_PARTS)
     for index, (heading, filled) in enumerate(zip(headings, cells, strict=True)):
         is_lone_part = heading.is_known and heading.name in lone_parts
-        if is_lone_part or (heading.is_inferred and _is_text(filled)):
-            headings[index] = Heading(titles[index], None)
+        belies_title = heading.is_inferred and _is_text(filled) == (heading.name in NUMERIC)
+        if is_lone_part or belies_title:
+            headings[index] = Heading(*split_unit(titles[index]))
     return headings
 
 
@@ -124,7 +125,9 @@ def _label(heading: Heading, filled: list[Any]) -> tuple[str, str | None]:
         return name, plain_unit(unit)
     if name in ("x", "y"):
         raise InputError(f"give its unit, as in '{name} [mm]'")
-    if unit and not heading.unit and plain_unit(unit) == "%":
+    if unit and plain_unit(unit) == "%":
+        if heading.unit:
+            return name, "%"
         if bare := next((cell for cell in filled if not unit_in(cell) and str(cell) != "0"), None):
             raise InputError(f"some of its cells are percentages, and '{bare}' is not: write them all alike")
         return name, None
