@@ -311,3 +311,24 @@ def test_a_short_file_is_named_wherever_it_comes_and_never_cuts_many(run):
     assert "400 samples at" in run("import m.csv -o d.h5 --skip s")
     assert "150 samples at" in run("import m.csv -o d.h5 --samples 150")
     assert "(s.npz): it has 150 samples" in run("import m.csv -o d.h5 --samples 200", fails=True)
+
+
+def test_the_summary_says_once_what_a_reader_assumed(run):
+    values = "\n".join(f"{np.sin(step):.3f},{np.cos(step):.3f}" for step in range(50))
+    for name in "bcd":
+        Path(f"{name}.csv").write_text(f"Sample rate,1 MHz\nLead,20\nCH1,CH2\n{values}\n")
+    as_csv(TITLES, *([f"{name}.csv", channel, name, 3, channel] for name in "bcd" for channel in (1, 2)))
+    said = run("import m.csv -o d.h5")
+    assert said.count("taken as time zero") == 1
+    assert "b.csv and 2 more file(s): " in said
+
+
+def test_times_in_an_unstated_unit_need_the_manifests_rate():
+    Path("ms.csv").write_text(
+        "Time,CH1\n" + "".join(f"{n / 1e3:.3f},{np.sin(n):.3f}\n" for n in range(-5, 45))
+    )
+    with pytest.raises(lwot.InputError, match="sampling_rate"):
+        imported(as_csv(TITLES, ["ms.csv", 1, "r", 1, 2]))
+    data, _ = imported(as_csv([*TITLES, "sampling_rate"], ["ms.csv", 1, "r", 1, 2, "1 MHz"]))
+    assert data.sampling_rate == 1e6
+    np.testing.assert_allclose(data.signals[0, 0], np.sin(np.arange(45)), atol=1e-3)

@@ -14,6 +14,7 @@ from ...errors import InputError
 from ...files import decoded, explained
 from ..readers import Files
 from ..readers.channel import plain_name
+from ..readers.recording import MOST_BYTES
 from ..remarks import listed
 from ..units import is_unit_of, split_unit
 from .columns import position_of
@@ -82,6 +83,8 @@ def _fields(path: Path) -> Iterator[Field]:
     elif head.startswith(b"MATLAB"):
         from scipy.io import loadmat
 
+        if path.stat().st_size > MOST_BYTES:
+            raise InputError(f"it is over {MOST_BYTES >> 30} GB, the most for a format that is read whole")
         yield from _nested_fields(loadmat(path, simplify_cells=True))
     elif path.suffix.lower() == ".npz":
         with np.load(path, allow_pickle=False) as arrays:

@@ -26,7 +26,6 @@ _MOST_OPEN_BYTES = 2**28
 _MOST_OPEN_FILES = 200
 
 _CHANNELS_TO_JUDGE = 4  # of a file, for its burst's frequency
-_LEAST_RATE = 1e4  # Hz: a stored rate below this is no rig's, so the manifest's overrides it
 
 
 class Manifest(Source):
@@ -178,7 +177,7 @@ class Manifest(Source):
         if stored and not channel.rate_doubt and abs(rate / stored - 1) > 0.01:
             # With a stated burst, the spectrum will show whether the manifest's rate is the right one.
             can_be_checked = self.frequency and not 0.5 < rate / stored < 2
-            if not can_be_checked and not stored < _LEAST_RATE <= rate:
+            if not can_be_checked:
                 raise InputError(
                     f"the file's sampling rate is {show_hertz(stored)}, and the manifest's {show_hertz(rate)}"
                 )
