@@ -14,6 +14,7 @@ OF_LWOT = [
     "h5py",
     "pydantic",
     "tomlkit",
+    "chardet",
     "psutil",
     "sklearn",
     "safetensors",
@@ -22,7 +23,7 @@ OF_LWOT = [
     "pytest",
 ]
 FOR_STAGES = {
-    "tests": (["ot", "matplotlib", "jinja2", "openpyxl", "chardet", "skimage", "nptdms", "pyuff"], []),
+    "tests": (["ot", "matplotlib", "jinja2", "openpyxl", "skimage", "nptdms", "pyuff"], []),
     "memcheck": ([], ["compute-sanitizer"]),
     "racecheck": ([], ["compute-sanitizer"]),
     "targets": (["jax"], []),
