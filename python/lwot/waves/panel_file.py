@@ -130,8 +130,8 @@ def _keys(table: type[Table], prefix: str = "") -> Iterator[str]:
     for name, field in table.model_fields.items():
         yield prefix + name
         for kind in (field.annotation, *typing.get_args(field.annotation)):
-            is_class = isinstance(kind, type) and not typing.get_origin(kind)  # as tuple[int] is not
-            if is_class and issubclass(kind, Table):
+            # Python 3.10 takes tuple[int] for a type, but only such generics have an origin.
+            if isinstance(kind, type) and not typing.get_origin(kind) and issubclass(kind, Table):
                 yield from _keys(kind, f"{name}.")
 
 
