@@ -96,10 +96,13 @@ def test_a_stated_rate_beats_a_column_that_merely_rises(tmp_path):
         ("Panel 7, run 3\n" + rows(*COUNTS, COUNTS[0]), [*COUNTS, COUNTS[0]]),
         (rows(COUNTS[0]).replace("\n", ",\n"), COUNTS[:1]),
         ("0,1\n" + UNTIMED, VALUES),
+        (rows(*VALUES.T), VALUES),
+        ("a,b,unused\n" + UNTIMED.replace("\n", ",NaN\n"), VALUES),
+        (rows(*np.c_[TIMES, VALUES[0]]), VALUES[:1]),
         ("a;b\n0,5;1,25\n" + "0;0\n" * 59, np.c_[[0.5, 1.25], np.zeros((2, 59))]),
         ("a\tb\n" + rows(*VALUES, separator="\t", form="{:.3f}").replace(".", ","), VALUES.round(3)),
     ],
-    ids=range(6),
+    ids=range(9),
 )
 def test_numbers_that_only_seem_ambiguous(tmp_path, text, values):
     channels = read(tmp_path / "a.csv", text)
@@ -125,6 +128,9 @@ def grouped(separator, thousands, decimals=0):
         ("CH1,CH2\n" + UNTIMED.replace(".", ","), "commas seem to mark decimals"),
         (rows(*abs(VALUES), form="{:.4f}").replace(".", ","), "commas seem to mark decimals"),
         ("t,a,b\n" + rows(TIMES, VALUES[0] * np.nan, VALUES[1]), "nan"),
+        ("t,a,b\n" + rows(TIMES, VALUES[0], np.where(TIMES < 0, VALUES[1], np.nan)), "length: line 12 is"),
+        ("a;b\n" + rows(*COUNTS[:, :9], separator=";") + rows(COUNTS[0]), "length: line 11 is"),
+        ("t,a,b\n" + rows(TIMES, VALUES[0], np.where(TIMES < 0, np.nan, VALUES[1])), "line 11 is"),
         ("t,a,b\n" + TIMED.replace("\n", " V\n"), " V'"),
         ("CH1,CH2\nNaN,12\n" + rows(*COUNTS), "line 2 is"),
         ("CH1,CH2\nabout 7,12\n" + rows(*COUNTS), "line 2 is"),
@@ -133,7 +139,7 @@ def grouped(separator, thousands, decimals=0):
         ("index,a\n" + rows(np.delete(range(61), 30), VALUES[0]), "31 follows 29"),
         ("t,a (?V),b\n" + TIMED, "garbled"),
     ],
-    ids=range(18),
+    ids=range(21),
 )
 def test_numbers_that_would_be_misread_are_refused(tmp_path, text, message):
     with pytest.raises(lwot.InputError, match=message):

@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 
 from ...errors import InputError
 from ...memory import check_memory
-from .channel import MOST_CHANNELS, MOST_SAMPLES, Channel, plain_name, unreadable
+from ..units import scale_of
+from .channel import LEAST_SIGNAL, MOST_CHANNELS, MOST_SAMPLES, Channel, plain_name, unreadable
 from .fields import Header, Meaning
-from .scopes import LEAST_SIGNAL, Place, Scopes, TimeVector
+from .scopes import Place, Scopes, TimeVector
 from .times import TIME_WORD, is_index, rises
 from .timing import (
     Timing,
@@ -200,7 +201,8 @@ def _channels(
         own_timing = timing if own_header is header else beside_the_first(own_header, first_header, timing)
         name = signal.name if count == 1 and signal.name else f"{signal.name}:{number + 1}".lstrip(":")
         fetch = partial(_scaled, signal.array, index, own_header)
-        channels.append(own_timing.channel(name, samples, fetch, unit or own_header.text(Meaning.UNIT)))
+        own_unit = unit if scale_of(unit, "voltage") else own_header.text(Meaning.UNIT) or unit
+        channels.append(own_timing.channel(name, samples, fetch, own_unit))
     return channels
 
 
@@ -208,8 +210,10 @@ def _scaled(array: Any, index: tuple, header: Header) -> NDArray:
     """Turns a converter's counts into their unit. Fractions are in it already, whatever the header says."""
     values = np.asarray(array[index])
     gain = header.number(Meaning.GAIN)
+    if not gain:
+        return values
     is_of_a_scan = header.first(Meaning.X_STEP) and not is_x_time(header)  # and then y is a position too
-    if not gain or is_of_a_scan or (values.dtype.kind == "f" and (values != values.round()).any()):
+    if is_of_a_scan or (values.dtype.kind == "f" and (values != values.round()).any()):
         return values
     counts = values.astype(np.float64)
     zero = header.first(Meaning.ZERO_COUNT)

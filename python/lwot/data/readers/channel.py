@@ -14,6 +14,7 @@ from ..units import scale_of
 
 MOST_SAMPLES = 10**8  # in a channel
 MOST_CHANNELS = 10**6
+LEAST_SIGNAL = 64  # samples; fewer are taken for a signal only where nothing longer could be
 
 _OVERRANGE = 9e37  # what oscilloscopes write for a value that they could not measure
 _SOME_VOLT = re.compile(r"\S{0,2}[^\w\s/]V|[^\x00-\x7f]{1,2}V")  # such as µV in the wrong code page

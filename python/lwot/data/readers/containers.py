@@ -37,7 +37,7 @@ def read_hdf5(path: Path, closing: ExitStack) -> list[Channel]:
     def visit(name: str, entry: h5py.HLObject) -> None:
         place = tuple(filter(None, name.split("/")))
         for key in entry.attrs:
-            is_number = entry.attrs.get_id(key).dtype.kind in "iuf"
+            is_number = entry.attrs.get_id(key).get_type().get_class() in (h5py.h5t.INTEGER, h5py.h5t.FLOAT)
             if is_number or meaning_of(key) or "unit" in key.lower():
                 attributes[(*place, key)] = _text_or_array(np.asarray(entry.attrs[key]))
         if isinstance(entry, h5py.Dataset) and entry.shape is not None:

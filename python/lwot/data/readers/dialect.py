@@ -12,15 +12,16 @@ from typing import NamedTuple
 from ...errors import InputError
 
 _ROWS_TO_JUDGE = 8
+_LONGEST_CELL = 500  # characters that are looked at
 _SMALL_BYTES = 4096
 _LINE = re.compile(rb"[^\r\n]+")
-_DIGITS = re.compile(r"[+-]?\d+")
-_NUMBER = r"[+-]?(?:\d+{0}?\d*|{0}\d+)(?:[eE][+-]?\d+)?"
+_DIGITS = re.compile(r"(?:(?<![\d+.-])[+-])?\d+")
+_NUMBER = r"[+-]?(?:\d+(?:{0}\d*)?|{0}\d+)(?:[eE][+-]?\d+)?"
 _NUMBERS = {".": re.compile(_NUMBER.format(r"\.")), ",": re.compile(_NUMBER.format(","))}
 _NO_VALUE = re.compile(r"[+-]?(nan|inf(inity)?|∞)|n/?a|null|#[\w/]+[!?]|#n/a", re.IGNORECASE)
-_DIGITS_AND_MARKS = re.compile(r"[\d\s.,;|'’()+-]*\d[\d\s.,;|'’()eE+-]*")
+_DIGITS_AND_MARKS = re.compile(r"[\s.,;|'’()+-]*\d[\d\s.,;|'’()eE+-]*")
 _WITH_UNIT = re.compile(r"[+-]?[\d.,]+([eE][+-]?\d+)?\s*[mµμun]?[sV]")
-_DATE = re.compile(r"\d{4}([-.])\d\d?\1\d\d?|\d\d?([-.])\d\d?\2(\d\d|\d{4})")
+_DATE = re.compile(r"\d+-\d+-\d+|\d+\.\d+\.\d+")
 _THOUSANDS = re.compile(r"(?<![\d.,])[1-9]\d{0,2}[.,'’\s]\d{3}(?![\deE])")
 
 
@@ -31,9 +32,11 @@ class Dialect(NamedTuple):
     def cells(self, line: str) -> list[str]:
         if self.separator == " ":
             return re.findall(r"[^ \t]+(?:\s+[(\[][^)\]\d]*[)\]])?", line)
+        if '"' not in line:
+            return [cell.strip()[:_LONGEST_CELL] for cell in line.split(self.separator)]
         skips_spaces = self.separator != "\t"
         rows = csv.reader([line.replace("\0", "?")], delimiter=self.separator, skipinitialspace=skips_spaces)
-        return [cell.strip() for cell in next(rows, [])]
+        return [cell.strip()[:_LONGEST_CELL] for cell in next(rows, [])]
 
     def is_number(self, cell: str) -> bool:
         return bool(_NUMBERS[self.decimal].fullmatch(cell))
@@ -50,7 +53,10 @@ class Dialect(NamedTuple):
 
     def sound_columns(self, line: str) -> tuple[int, ...]:
         """Those with numbers, or none if any number is spoilt."""
-        return () if any(map(self.is_spoilt_number, self.cells(line))) else self.numbered(line)
+        cells = self.cells(line)
+        while cells and (not cells[-1] or _NO_VALUE.fullmatch(cells[-1])):
+            cells.pop()  # an unused last channel; the parser refuses a number there
+        return () if any(map(self.is_spoilt_number, cells)) else self.numbered(line)
 
 
 _DIALECTS = [Dialect(separator, decimal) for separator in ";\t|, " for decimal in ".,"]
@@ -69,10 +75,20 @@ class Layout(NamedTuple):
         return [cells[column] if column < len(cells) else "" for column in self.columns]
 
     def is_row(self, line: str) -> bool:
-        first = self.columns[0]
-        if tuple(column for column in self.dialect.numbered(line) if column >= first) != self.columns:
-            return False
-        return self.has_header_beside or not any(self.dialect.cells(line)[:first])
+        return _is_row(self, _shape(line))
+
+
+@lru_cache(maxsize=64)
+def _is_row(layout: Layout, line: str) -> bool:
+    first = layout.columns[0]
+    if tuple(column for column in layout.dialect.numbered(line) if column >= first) != layout.columns:
+        return False
+    return layout.has_header_beside or not any(layout.dialect.cells(line)[:first])
+
+
+def _shape(line: str) -> str:
+    """The line with 1 for each run of digits. Files of one instrument are then alike, and are judged once."""
+    return _DIGITS.sub("1", line)
 
 
 def lines_from(content: bytes, start: int) -> Iterator[tuple[int, str]]:
@@ -87,13 +103,11 @@ def lines_from(content: bytes, start: int) -> Iterator[tuple[int, str]]:
 
 def layout_of(content: bytes) -> Layout:
     """From some rows in the second half, which is past any header."""
-    if len(content) < _SMALL_BYTES:
+    lines = list(islice(lines_from(content, len(content) // 2), 1, 1 + _ROWS_TO_JUDGE))
+    if len(content) < _SMALL_BYTES or not lines:
         lines = list(lines_from(content, 0))
         lines = lines[len(lines) // 2 :][-_ROWS_TO_JUDGE:]
-    else:
-        lines = list(islice(lines_from(content, len(content) // 2), 1, 1 + _ROWS_TO_JUDGE))
-    # Digits do not matter here, and files of one instrument are then alike.
-    shapes = tuple(sorted(_DIGITS.sub("1", line) for _, line in lines))
+    shapes = tuple(sorted(_shape(line) for _, line in lines))
     layout = _layout_of_shapes(shapes)
     if layout is None:
         raise _not_numbers(content, lines)
@@ -127,8 +141,12 @@ def _not_numbers(content: bytes, lines: list[tuple[int, str]]) -> InputError:
     return InputError("it has no rows of plain numbers, and is not in another format that lwot reads")
 
 
+def line_number(content: bytes, offset: int) -> int:
+    return 1 + max(content.count(b"\n", 0, offset), content.count(b"\r", 0, offset))
+
+
 def bad_line(content: bytes, offset: int, layout: Layout | None = None) -> InputError:
-    number = 1 + max(content.count(b"\n", 0, offset), content.count(b"\r", 0, offset))
+    number = line_number(content, offset)
     _, line = next(lines_from(content, offset))
     expected = f"{len(layout.columns)} number(s)" if layout else "plain numbers"
     message = f"line {number} is '{line[:80]}', where {expected} were expected"

@@ -34,17 +34,19 @@ class Meaning(enum.Enum):
     GAIN = r"y(inc|incr|increment|mult)|scalefactor"
     OFFSET = r"y(org|origin|zero)|addoffset"
     ZERO_COUNT = r"y(ref|reference|off)"
-    LENGTH = r"(record|memory)length|(block|segment)size|(num|numberof|noof)?(samples|points)"
+    LENGTH = r"(record|memory)length|blocksize|(num|numberof|noof)?(samples|points)"
+    SEGMENT_LENGTH = r"segmentsize"
     SEGMENTS = r"segments"
     NAME = r"(trace|signal|channel)names?|source"
 
 
 _TIMES = (Meaning.STEP, Meaning.START, Meaning.BARE_START, Meaning.X_STEP, Meaning.X_START)
 _TEXTS = (Meaning.X_UNIT, Meaning.TIME_UNIT, Meaning.UNIT, Meaning.NAME)
+_MOST_OF_A_MEANING = 8
 _COUNT_UNITS = ("samples", "points", "pts")
 
 _CHANNEL_PREFIX = re.compile(r"^(ch?\d+|analog)\s*:\s*(\S+).*", re.IGNORECASE)  # Siglent's "CH1:V CH2:V"
-_QUANTITY = re.compile(r"([+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][+-]?\d+)?)\s*([^\d\s.,:]*)")
+_QUANTITY = re.compile(r"([+-]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][+-]?\d+)?)\s*([^\d\s.,:]*)")
 _COULD_BE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
 
 
@@ -66,6 +68,12 @@ class Field:
         if len(self.texts) == count:
             return replace(self, texts=(self.texts[index],))
         return self
+
+
+def keep(fields: list[Field], field: Field) -> None:
+    """Adds it, unless so many have its meaning that one more would change nothing."""
+    if sum(kept.meaning is field.meaning for kept in fields) < _MOST_OF_A_MEANING:
+        fields.append(field)
 
 
 @dataclass(frozen=True)
@@ -99,11 +107,11 @@ class Header:
 @lru_cache(maxsize=4096)
 def meaning_of(title: str) -> Meaning | None:
     """A title may end in a unit."""
-    for name in (plain_name(title), plain_name(split_unit(title)[0])):
-        for meaning in Meaning:
-            if re.fullmatch(meaning.value, name):
-                return meaning
-    return None
+    return _meaning_of_name(title) or _meaning_of_name(split_unit(title)[0])
+
+
+def _meaning_of_name(name: str) -> Meaning | None:
+    return next((meaning for meaning in Meaning if re.fullmatch(meaning.value, plain_name(name))), None)
 
 
 def field_of(title: str, values: Sequence[str | float], unit: str | None = None, decimal: str = ".") -> Field:
@@ -115,7 +123,8 @@ def field_of(title: str, values: Sequence[str | float], unit: str | None = None,
     if meaning in _TEXTS:
         texts = tuple(value.strip() for value in values if isinstance(value, str))
         return Field(title, meaning, texts=texts) if any(texts) else Field(title)
-    unit = unit or split_unit(title)[1]
+    if not unit and not _meaning_of_name(title):  # f_s is not in seconds
+        unit = split_unit(title)[1]
     if len(values) > 1 and isinstance(values[1], str) and _scale(meaning, values[1]):
         unit = values[1]
     numbers = []

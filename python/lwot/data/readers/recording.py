@@ -61,8 +61,6 @@ class Recording(ExitStack):
         for channel in self.channels:
             parts = channel.name.split("/")
             endings = {plain_name("/".join(parts[first:])) for first in range(len(parts))}
-            if len(parts) > 1:  # the cell c/2 is not "2", which would rival the second channel
-                endings = {ending for ending in endings if not ending.isdigit()}
             for name in {channel.name, *endings}:
                 found[name].append(channel)
         return found

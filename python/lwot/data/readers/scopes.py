@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..units import scale_of, split_unit
-from .channel import MOST_SAMPLES, plain_name
-from .fields import Field, Header, Meaning, field_of, meaning_of
+from .channel import LEAST_SIGNAL, MOST_SAMPLES, plain_name
+from .fields import Field, Header, Meaning, field_of, keep, meaning_of
 from .times import names_time, rises
 
 Place = tuple[str, ...]  # the names of its groups, and then its own
@@ -21,8 +21,6 @@ _RATES = (Meaning.RATE, Meaning.STEP, Meaning.X_STEP)
 _UNIT_OF_SIBLING = re.compile(r"(.+?)_?units?", re.IGNORECASE)
 _POSITION_NAME = re.compile(r"[xyz](axis|values?|pos|positions?|coords?)?")
 _MOST_FIELD_VALUES = 256  # one for each channel
-_MOST_FIELDS = 8  # of one meaning in one group; the rest would change nothing
-LEAST_SIGNAL = 64  # samples; a group with only shorter arrays holds settings
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,9 +115,7 @@ class Scopes:
             self._keep(_group_of(place), field_of(name, numbers, self._units.get(_key(place))))
 
     def _keep(self, group: Place, field: Field) -> None:
-        fields = self._fields[group]
-        if sum(kept.meaning is field.meaning for kept in fields) < _MOST_FIELDS:
-            fields.append(field)
+        keep(self._fields[group], field)
 
     def _find_lenders(self) -> None:
         lengths = {place: max(signal.shape) for place, signal in self.signals.items()}

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ...errors import InputError
 from ..units import scale_of
-from .channel import MOST_CHANNELS, Channel, plain_name
+from .channel import LEAST_SIGNAL, MOST_CHANNELS, Channel, plain_name
 from .fields import Header, Meaning
 from .times import TIME_WORD, is_index, names_index, names_time, rises
 from .timing import (
@@ -25,9 +25,14 @@ from .titles import Title
 
 def channels_of_table(table: NDArray, titles: tuple[Title, ...], header: Header) -> list[Channel]:
     """`table` is (columns, rows). LeCroy's sequence mode puts several triggers' rows one after another."""
+    if _has_signals_in_rows(table, titles):
+        table = table.T
+        titles = (Title(),) * len(table)
     rows = table.shape[1]
-    segments = max(int(header.number(Meaning.SEGMENTS) or 1), 1)
-    length = header.number(Meaning.LENGTH) or 0
+    length = header.number(Meaning.LENGTH) or header.number(Meaning.SEGMENT_LENGTH) or 0
+    segments = 1
+    if header.first(Meaning.SEGMENT_LENGTH):
+        segments = max(int(header.number(Meaning.SEGMENTS) or 1), 1)
     if length and length * segments > rows:
         raise InputError(f"it is cut short: it declares {length * segments:.0f} samples, and holds {rows}")
     if segments == 1 or length < 2:
@@ -39,6 +44,12 @@ def channels_of_table(table: NDArray, titles: tuple[Title, ...], header: Header)
         for channel in _channels(segment, titles, header):
             channels.append(replace(channel, name=f"{number}/{channel.name}"))
     return channels
+
+
+def _has_signals_in_rows(table: NDArray, titles: tuple[Title, ...]) -> bool:
+    """As when MATLAB or NumPy saves a row vector."""
+    columns, rows = table.shape
+    return rows < LEAST_SIGNAL and columns > 4 * max(rows, 8) and not any(title.name for title in titles)
 
 
 def _channels(table: NDArray, titles: tuple[Title, ...], header: Header) -> list[Channel]:

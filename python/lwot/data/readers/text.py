@@ -2,7 +2,6 @@
 
 import os
 import re
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -15,11 +14,9 @@ from ._columns import parse
 from .channel import Channel
 from .dialect import Dialect, Layout, bad_line, layout_of, lines_from
 from .fields import meaning_of
+from .first_row import first_row
 from .table import channels_of_table
-from .times import names_time
 from .titles import Heading, heading_of
-
-MOST_HEADER_LINES = 20_000
 
 _HEAD_BYTES = 2**16
 _BESIDE_BYTES = 4096
@@ -49,7 +46,7 @@ def channels_of_text(content: bytes, points_are_decimal: bool = False) -> list[C
     layout = layout_of(content)
     if layout == Layout(Dialect(";", ","), (0,)):
         layout = _one_column_or_two(content, layout)
-    offset = _first_row(content, layout)
+    offset = first_row(content, layout)
     beside = b""
     if layout.has_header_beside:
         beside = content[offset : offset + _BESIDE_BYTES]
@@ -89,73 +86,12 @@ def _one_column_or_two(content: bytes, one_column: Layout) -> Layout:
         return Layout(two_columns.dialect, (0,))
     if _ONLY_A_DECIMAL_COMMA.search(content, middle):
         return one_column
-    offset = _first_row(content, one_column)
+    offset = first_row(content, one_column)
     titles = heading_of(content[:offset], b"", two_columns).titles
     if titles[1].name and not scale_of(titles[1].name, "voltage"):
         return two_columns
     _, line = next(lines_from(content, offset))
     raise InputError(f"'{line}' could be one number with a decimal comma, or two: save it with points")
-
-
-def _first_row(content: bytes, layout: Layout) -> int:
-    above: list[tuple[int, str]] = []
-    for offset, line in islice(lines_from(content, 0), MOST_HEADER_LINES):
-        if layout.is_row(line) and not _numbers_the_columns(content, offset, layout):
-            if (
-                above
-                and not layout.is_row(above[-1][1])
-                and _is_spoilt_row([line for _, line in above[-2:]], layout)
-            ):
-                raise bad_line(content, above[-1][0], layout)
-            return offset
-        above.append((offset, line))
-    raise InputError(
-        f"none of its first {len(above):,} lines is a row of numbers alone: the last is '{above[-1][1][:80]}'"
-    )
-
-
-def _numbers_the_columns(content: bytes, offset: int, layout: Layout) -> bool:
-    """Whether the line is 0,1,2..., above fractions. pandas writes it where columns have no names."""
-    lines = (line for _, line in islice(lines_from(content, offset), 3))
-    rows = (layout.data_cells(layout.dialect.cells(line)) for line in lines)
-    titles = next(rows)
-    if len(titles) < 2 or titles != [str(column) for column in range(len(titles))]:
-        return False
-    cells = [cell for row in rows for cell in row]
-    if len(cells) < 2 * len(titles) or not all(
-        layout.dialect.decimal in cell or "e" in cell for cell in cells
-    ):
-        return False
-    if not all(map(layout.dialect.is_number, cells)):
-        return False
-    first, second = (float(cell.replace(",", ".")) for cell in cells[:: len(titles)])
-    is_time_zero = first > 0 and abs(second / first - 2) < 0.01
-    return not is_time_zero
-
-
-def _is_spoilt_row(lines: list[str], layout: Layout) -> bool:
-    """Whether the last of them is a first row with a bad cell, rather than titles or a field."""
-    dialect = layout.dialect
-    line_cells = dialect.cells(lines[-1])
-    cells = layout.data_cells(line_cells)
-    if meaning_of(line_cells[0].lstrip("#% ")) or lines[-1].startswith(("# ", "% ")):
-        return False
-    numbers = [cell for cell in cells if dialect.is_number(cell)]
-    spoilt = [cell for cell in cells if cell and dialect.is_spoilt_number(cell)]
-    if spoilt and (numbers or len(spoilt) == len(cells) == len(line_cells)):
-        return True
-    if not numbers:
-        return False
-
-    titles = layout.data_cells(dialect.cells(lines[0]))
-    is_under_titles = len(lines) > 1 and all(title and not dialect.is_number(title) for title in titles)
-    starts_with_name = bool(re.fullmatch(r"\D+", cells[0]))
-    if is_under_titles and (not starts_with_name or names_time(titles[0])):
-        return True
-    is_decimal = [cell in numbers and not cell.isdigit() for cell in cells]
-    if len(cells) == 2:
-        return is_decimal[0] or (is_decimal[1] and not cells[0])
-    return sum(is_decimal) >= max(2, len(cells) - 1)
 
 
 def _check_commas(content: bytes, offset: int, layout: Layout, heading: Heading, table: NDArray) -> None:

@@ -60,6 +60,7 @@ def clock_of_times(times: NDArray, stated_rate: float | None = None) -> Clock:
     return Clock(rate, _likeliest_start(float(times[0] - worst), float(times[0] + worst), rate))
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def _clock_of_coarse_times(times: NDArray, mean_step: float, stated_rate: float | None) -> Clock:
     if not np.isfinite(times).all():
         raise InputError(f"its time at sample {np.argmin(np.isfinite(times)) + 1} is not a number")

@@ -12,7 +12,7 @@ from ...errors import InputError
 from ..units import in_own_unit, scale_of, show_hertz
 from .channel import Channel, Clock
 from .fields import Field, Header, Meaning
-from .times import clock_of_times, is_index, rate_of_step, rises, rounded
+from .times import clock_of_times, is_index, names_index, rate_of_step, rises, rounded
 
 # Below this rate, numbers with no unit are likelier to be in ms, µs or MHz than in seconds or Hz.
 LEAST_LIKELY_RATE = 40e3
@@ -92,6 +92,8 @@ def is_x_time(header: Header) -> bool:
 
 def timing_of_times(header: Header, times: NDArray, unit: str | None) -> Timing:
     """From a column that is named for time. It outranks the header, which says what its rounding hides."""
+    if unit and names_index(unit) and is_index(times):
+        return timing_of_index(header, float(times[0]))
     # Siglent's "Horizontal Units" are those of its screen, above a column that is titled "Second".
     stated = stated_timing(header.without(Meaning.TIME_UNIT) if unit else header)
     header_unit = _time_unit(header)

@@ -8,17 +8,17 @@ from typing import NamedTuple
 from ...files import decoded
 from ..units import scale_of, split_unit
 from .dialect import Dialect, Layout
-from .fields import Field, Header, Meaning, field_of, meaning_of
+from .fields import Field, Header, Meaning, field_of, keep, meaning_of
 from .times import names_time
 
 _WIDE_BRACKETS = str.maketrans("（）［］【】", "()[][]")
 _BRACKETED = re.compile(r"[(\[][^()\[\]]*[)\]]")
 _NO_UNIT = ("", "-", "–", "1")
-_VALUE = re.compile(r"[-+]?[\d.,:/ -]*\d[\d.,:/ -]*([eE][-+]?\d+)?")  # a number, a date or a time of day
+_VALUE = re.compile(r"\+?[.,:/ -]*\d[\d.,:/ -]*([eE][-+]?\d+)?")  # a number, a date or a time of day
 _NAME_AND_VALUE = re.compile(r"\s*[:=]\s*|\s+(?=[-+\d])")
 _ANY_SEPARATOR = re.compile(
-    r"\s*(?:[\t;]|(?<!\d),|,(?!\d))\s*"  # but no decimal comma
-    r"|(?<![:=\s])\s{2,}(?![:=\s])"
+    r"(?:[\t;]|(?<!\d),|,(?!\d))\s*"  # but no decimal comma
+    r"|(?<![:=\s])\s{2,}(?![:=,;\s])"
     r"|(?<=\d) (?=[A-Za-z]{4,} \d+$)"  # LeCroy's "Segments 1 SegmentSize 502"
 )
 
@@ -38,22 +38,25 @@ class Heading(NamedTuple):
 @lru_cache(maxsize=64)
 def heading_of(above: bytes, beside: bytes, layout: Layout) -> Heading:
     """From the bytes above the first row of numbers, and those of the first rows if they hold fields too."""
-    lines = [line.lstrip("\ufeff#% ") for line in _text(above).translate(_WIDE_BRACKETS).splitlines()]
+    text = re.sub(" {3,}", "  ", _text(above).translate(_WIDE_BRACKETS))
+    lines = [line.lstrip("\ufeff#% ") for line in text.splitlines()]
     lines = [line for line in lines if any(layout.dialect.cells(line))]
     rows = [_title_cells(line, layout) for line in lines[-2:]]
     titles, title_lines = _titles(rows, layout)
 
     cells = [_field_cells(line, layout) for line in lines]
+    titled = set(layout.columns)
     for row in cells[len(cells) - title_lines :]:
+        # Titles are no fields, but Rigol puts some beside them.
         for column, cell in enumerate(row):
-            is_beside_titles = (
-                column not in layout.columns and len(row) > layout.columns[-1]
-            )  # as Rigol's are
+            is_beside_titles = column not in titled and len(row) > layout.columns[-1]
             if not (is_beside_titles and (meaning_of(cell) or "=" in cell or _VALUE.fullmatch(cell))):
                 row[column] = ""
     cells += [layout.dialect.cells(line)[: layout.columns[0]] for line in _text(beside).splitlines()]
-    header = Header(tuple(_fields(cells, layout.dialect)))
-    return Heading(titles, header, tuple(rows[-1]) if rows else ())
+    fields: list[Field] = []
+    for field in _fields(cells, layout.dialect):
+        keep(fields, field)
+    return Heading(titles, Header(tuple(fields)), tuple(rows[-1]) if rows else ())
 
 
 def _text(content: bytes) -> str:
@@ -64,7 +67,7 @@ def _field_cells(line: str, layout: Layout) -> list[str]:
     shows_separator = layout.dialect.separator != " " and len(layout.columns) > 1
     if shows_separator:
         return layout.dialect.cells(line)
-    return [cell.strip('"') for cell in _ANY_SEPARATOR.split(line.strip())]
+    return [cell.strip('" ') for cell in _ANY_SEPARATOR.split(line.strip())]
 
 
 def _title_cells(line: str, layout: Layout) -> list[str]:
@@ -121,7 +124,7 @@ def _are_names(cells: list[str], layout: Layout) -> bool:
     if re.search(r"=|:\s*[-+]?\d|:$", names[0]):
         return False
     filled = [cell for cell in cells if cell]
-    field, _ = _field_at(filled[0], filled[1:], layout.dialect)
+    field, _ = _field_at(filled, 0, layout.dialect)
     return field.meaning in (None, Meaning.NAME)
 
 
@@ -142,7 +145,7 @@ def _fields(rows: list[list[str]], dialect: Dialect) -> Iterator[Field]:
         for column, cell in enumerate(cells):
             if not cell or column in taken or _VALUE.fullmatch(cell):
                 continue
-            field, value_count = _field_at(cell, cells[column + 1 :], dialect)
+            field, value_count = _field_at(cells, column, dialect)
             if field.meaning is None and column < len(below):
                 field = field_of(field.name, [below[column]], decimal=dialect.decimal)
                 if field.numbers:
@@ -156,14 +159,16 @@ def _fields(rows: list[list[str]], dialect: Dialect) -> Iterator[Field]:
         yield from fields.values()
 
 
-def _field_at(cell: str, later_cells: list[str], dialect: Dialect) -> tuple[Field, int]:
+def _field_at(cells: list[str], column: int, dialect: Dialect) -> tuple[Field, int]:
     """Also gives how many of the later cells are its values."""
-    name, *inline = _NAME_AND_VALUE.split(cell, maxsplit=1)
+    name, *inline = _NAME_AND_VALUE.split(cells[column], maxsplit=1)
+    if not meaning_of(name):
+        return Field(name), 0
     if any(inline):
         return field_of(name, inline, decimal=dialect.decimal), 0
     values: list[str] = []
-    for value in later_cells:
-        if value == cell or (values and meaning_of(value)):
+    for value in cells[column + 1 :]:
+        if value == cells[column] or (values and meaning_of(value)):
             break
         if value:
             values.append(value)
