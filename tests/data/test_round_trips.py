@@ -183,6 +183,8 @@ SEEDS = 20
     ("suffix", "write"), [(suffix, write) for suffix, writers in WRITERS.items() for write in writers]
 )
 def test_a_random_signal_comes_back(tmp_path, suffix, write):
+    # Times of four digits cannot always tell 7.81 MHz from 7.8125 MHz.
+    precision = 5e-4 if write is rounded_times else 1e-9
     for seed in range(SEEDS):
         signal = Signal(seed)
         path = tmp_path / f"{seed}.{suffix}"
@@ -191,5 +193,5 @@ def test_a_random_signal_comes_back(tmp_path, suffix, write):
         assert len(channels) == len(signal.values), seed
         for (values, rate, start), expected in zip(channels, signal.values, strict=True):
             np.testing.assert_allclose(values, expected, rtol=1e-6, atol=1e-9, err_msg=f"seed {seed}")
-            assert rate == pytest.approx(signal.rate, rel=1e-9), seed
-            assert start * rate == pytest.approx(signal.start * signal.rate, abs=0.01), seed
+            assert rate == pytest.approx(signal.rate, rel=precision), seed
+            assert start * rate == pytest.approx(signal.start * signal.rate, rel=precision, abs=0.01), seed

@@ -29,6 +29,8 @@ MAKERS = {
     '"HResolution",0.5,0.5\n"HOffset",-5.0,-5.0\n' + rows([""] * 60, VALUES[0], 1e3 * VALUES[1], form="{}"),
     "titles with spaces": "% Time (us)    CH1 (mV)    CH2 (mV)\n"
     + rows(1e6 * TIMES, *1e3 * VALUES, separator="  "),
+    "a note of the source": "# Source: rig 2\nTraceName,CH1,CH2\nHUnit,s,s\n" + TIMED,
+    "names and units as fields": "Channel,CH1,CH2\nUnit,mV,mV\n" + rows(TIMES, *1e3 * VALUES),
     "wide brackets": "Time（ms）,CH1（mV）,CH2（mV）\n" + rows(1e3 * TIMES, *1e3 * VALUES),
     "a row with no units": "Time (us),CH1,CH2\n-,-,-\n" + rows(1e6 * TIMES, *VALUES),
     "text between numbers": "t,state,CH1,CH2\n" + rows(TIMES, ["ok"] * 60, *VALUES, form="{}"),
@@ -44,6 +46,14 @@ def test_headers(tmp_path, maker):
     assert list(channels) == ["CH1", "CH2"]
     assert_holds(channels)
     assert not channels_of(tmp_path / "a.csv")[0].assumptions
+
+
+def test_a_column_with_no_title_costs_the_others_nothing(tmp_path):
+    channels = read(
+        tmp_path / "a.csv", "Time (us),CH1 (mV),\n" + rows(1e6 * TIMES, 1e3 * VALUES[0], VALUES[1])
+    )
+    assert list(channels) == ["CH1", "2"]
+    assert_holds(channels)
 
 
 def test_each_channel_has_its_own_offset(tmp_path):

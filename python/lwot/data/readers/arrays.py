@@ -102,8 +102,8 @@ def _times_for(place: Place, shape: tuple[int, ...], scopes: Scopes) -> TimeVect
         best = min(_rank(vector, place[-1]) for vector in fitting)
         first, *rivals = [vector for vector in fitting if _rank(vector, place[-1]) == best]
         for rival in rivals:
-            is_same = first.unit != rival.unit or np.array_equal(first.values, rival.values)
-            if not is_same:
+            # Two in different units, such as time_s and time_us, are one vector twice.
+            if first.unit == rival.unit and not np.array_equal(first.values, rival.values):
                 raise InputError(
                     f"either '{first.name}' or '{rival.name}' could be the time of '{place[-1]}'"
                 )
@@ -177,8 +177,8 @@ def _channels(
     count = math.prod(others)
     if count > MOST_CHANNELS:
         raise InputError(f"'{signal.name}' has {count:,} channels, and {MOST_CHANNELS:,} is the most")
-    places = [place[::-1] for place in np.ndindex(others[::-1])] if is_matlab else list(np.ndindex(others))
-    indices = [(*place[: signal.axis], slice(None), *place[signal.axis :]) for place in places]
+    spots = [spot[::-1] for spot in np.ndindex(others[::-1])] if is_matlab else list(np.ndindex(others))
+    indices = [(*spot[: signal.axis], slice(None), *spot[signal.axis :]) for spot in spots]
 
     if not signal.times and samples < max(shape):
         timing = timing.assuming(

@@ -37,7 +37,7 @@ class Meaning(enum.Enum):
     LENGTH = r"(record|memory)length|blocksize|(num|numberof|noof)?(samples|points)"
     SEGMENT_LENGTH = r"segmentsize"
     SEGMENTS = r"segments"
-    NAME = r"(trace|signal|channel)names?|source"
+    NAME = r"(trace|signal|channel)names?|source|channel"
 
 
 _TIMES = (Meaning.STEP, Meaning.START, Meaning.BARE_START, Meaning.X_STEP, Meaning.X_START)

@@ -60,11 +60,10 @@ def _channels(table: NDArray, titles: tuple[Title, ...], header: Header) -> list
     timings = {column: timing for column, timing in axes.items() if timing}
     headers = [header.of_channel(index, len(columns)) for index in range(len(columns))]
     is_ramp = not timings and len(table) > 1 and _may_be_unnamed_times(titles[0]) and rises(table[0])
-    stated_names = header.first(Meaning.NAME)
-    has_stated_names = stated_names is not None and len(stated_names.texts) == len(columns)
+    stated_names = _stated_names(header, len(columns))
 
     channels: list[Channel] = []
-    for column, channel_header in zip(columns, headers, strict=True):
+    for column, channel_header, stated_name in zip(columns, headers, stated_names, strict=True):
         if len(timings) > 1:  # each channel has its own times before it
             timing = timings[max((axis for axis in timings if axis < column), default=min(timings))]
         elif timings:
@@ -75,12 +74,18 @@ def _channels(table: NDArray, titles: tuple[Title, ...], header: Header) -> list
             timing = beside_a_ramp(timing)
         title = titles[column]
         name = title.name if not title.unit or scale_of(title.unit, "voltage") else title.text
-        if has_stated_names and not name:
-            name = channel_header.text(Meaning.NAME) or ""
         unit = title.unit or channel_header.text(Meaning.UNIT)
         fetch = partial(table.__getitem__, column)
-        channels.append(timing.channel(name or str(len(channels) + 1), table.shape[1], fetch, unit))
+        channels.append(timing.channel(name or stated_name, table.shape[1], fetch, unit))
     return channels
+
+
+def _stated_names(header: Header, count: int) -> tuple[str, ...]:
+    """From a field that has a name for each channel, or else their numbers."""
+    for field in header.fields:
+        if field.meaning is Meaning.NAME and len(field.texts) == count:
+            return field.texts
+    return tuple(str(number) for number in range(1, count + 1))
 
 
 def _axes(table: NDArray, titles: tuple[Title, ...], header: Header) -> dict[int, Timing | None]:
@@ -97,14 +102,11 @@ def _axes(table: NDArray, titles: tuple[Title, ...], header: Header) -> dict[int
 
     axes: dict[int, Timing | None] = dict.fromkeys(counters)
     for index, column in enumerate(timed):
-        axes[column] = timing_of_times(
-            header.of_channel(index, len(timed)), table[column], titles[column].unit
-        )
+        column_header = header.of_channel(index, len(timed))
+        axes[column] = timing_of_times(column_header, table[column], titles[column].unit)
     if counters and not timed:
-        is_rigol = "sequence" in (
-            plain_name(titles[counters[0]].name),
-            plain_name(titles[counters[0]].unit or ""),
-        )
+        title = titles[counters[0]]
+        is_rigol = "sequence" in (plain_name(title.name), plain_name(title.unit or ""))
         axes[counters[0]] = timing_of_index(header, table[counters[0], 0], counts_from_zero=is_rigol)
     return axes
 

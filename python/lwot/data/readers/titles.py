@@ -115,8 +115,10 @@ def _is_unit(cell: str) -> bool:
 
 def _are_names(cells: list[str], layout: Layout) -> bool:
     names = layout.data_cells(cells)
-    if len(cells) <= layout.columns[-1] or not all(names[1:]) or not any(names):
+    if len(cells) <= layout.columns[-1] or not any(names):
         return False
+    if not all(names[1:]) and not any(_is_unit(split_unit(name)[1] or "") for name in names):
+        return False  # a shorter line that a spreadsheet has padded
     if any(_VALUE.fullmatch(name) and not (name.isdigit() and len(name) < 4) for name in names):
         return False
     if len(names) == 1 and any(map(_VALUE.fullmatch, cells[1:2])):
@@ -129,6 +131,8 @@ def _are_names(cells: list[str], layout: Layout) -> bool:
 
 
 def _are_units(cells: list[str]) -> bool:
+    if meaning_of(cells[0]) in (Meaning.UNIT, Meaning.TIME_UNIT, Meaning.X_UNIT):
+        return False  # a field, whose name stands above the times
     if any(names_time(split_unit(cell)[0]) and not _is_unit(cell) for cell in cells):
         return False
     if all(cell in _NO_UNIT or _BRACKETED.fullmatch(cell) for cell in cells):
