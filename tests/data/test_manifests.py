@@ -131,6 +131,8 @@ def test_random_dates_are_read_right_or_called_ambiguous():
         ("time", ["2024-02-30"], "no such day"),
         ("time", ["2024-02-01 25:00"], "no such time"),
         *(("time", [cell], "expected a date") for cell in ("5", "March", "14:30", "March 2024")),
+        *(("time", [cell], "give its day") for cell in ("093015", "09-30-15")),
+        ("date;time", ["2024-02-01;093000", ";093015"], "give its day"),
         ("time", ["45323.4"], "spreadsheet's count of days"),
         ("time", ["2024-02-01 09:30 CET"], "expected a time zone .* got 'CET'"),
         ("time [EST]", ["2024-02-01 09:30"], "expected a time zone"),

@@ -112,6 +112,16 @@ def test_a_year_of_visits_imports_from_one_pattern(run):
         ),
         ("{date}_T{temperature}", ["2026_01_05_T-5.5", "2026_01_06_T20"], "2026_01_05", "2026-01-05", -5.5),
         ("{record}_{temperature}F", ["a_b_68F", "c_50f"], "a_b", None, 20),
+        ("{record}_{temperature}_F", ["a_68_F", "b_50_F"], "a", None, 20),
+        ("{record} {temperature} deg F", ["a 68 deg F", "b 50 deg F"], "a", None, 20),
+        ("{temperature}_F{record}", ["20_F1", "21_F2"], "1", None, 20),
+        ("{year}/{date}", ["2026/2026-01-05", "2026/2026-02-02"], "2026-01-05", "2026-01-05", None),
+        ("{year}/{month}/{record}", ["2026/01/a", "2026/02/b"], "a", None, None),
+        ("{year}/{month}", ["2026/March", "2026/April"], "2026-03", None, None),
+        ("day {day}", ["day 9", "day 10"], "9", None, None),
+        ("{record}", ["p7 13-01-2026", "p7 02-02-2026"], "p7 13-01-2026", "2026-01-13", None),
+        ("{record}", ["05.01.2026_0930", "02.02.2026_0930"], "05.01.2026_0930", "2026-01-05T09:30", None),
+        ("{record}", ["5Jan2026", "2Feb2026"], "5Jan2026", "2026-01-05", None),
         ("*/{record} {temperature [K]}", ["x/a 293p15", "y/b 280"], "a", None, 20),
     ],
 )
@@ -121,8 +131,69 @@ def test_names_give_records_times_and_temperatures(pattern, names, first, time, 
     data, _ = imported()
     assert_are_visits(data, 2)
     assert data.names[0] == first
+    assert data.labels is None
     assert data.times is None if time is None else data.times[0] == np.datetime64(time)
     assert data.temperatures is None if celsius is None else data.temperatures[0] == pytest.approx(celsius)
+
+
+@pytest.mark.parametrize(
+    ("name", "time"),
+    [
+        ("2026-01-05T09-30-00+0200", "07:30"),
+        ("20260105T093000-0500", "14:30"),
+        ("20260105_0930-0002", "09:30"),
+        ("2026-01-05_0930_UTC-5", "14:30"),
+        ("2026-01-05 09-30-00 PM", "21:30"),
+        ("2026-01-05_0930_amplified", "09:30"),
+        ("2026-01-05_1200N", "00:00"),
+    ],
+)
+def test_the_time_in_a_records_name_keeps_its_zone_and_its_half_of_the_day(name, time):
+    visits(f"v/{name}")
+    rig("v/{record}/A{actuator}.csv")
+    assert imported()[0].times[0] == np.datetime64(f"2026-01-05T{time}")
+
+
+def test_names_whose_order_is_in_doubt():
+    visits("v/05-01-2026", "v/02-02-2026")
+    rig("v/{record}/A{actuator}.csv")
+    with pytest.raises(lwot.InputError, match="could be 5 January 2026 or 1 May 2026"):
+        imported()
+    rig("v/{record}/A{actuator}.csv", ",date [dd-mm-yyyy]", ",")
+    assert_are_visits(imported()[0], 2)
+    visits("w/March", "w/April")
+    rig("w/{record}/A{actuator}.csv")
+    assert "in order of name, and 'March' is the last" in imported()[1]
+
+
+@pytest.mark.parametrize("folder", ["{date}", "{record}"])
+def test_each_file_of_a_visit_may_have_its_own_time(folder):
+    for visit, day in enumerate(("2026-01-05", "2026-02-02")):
+        for actuator in (1, 2, 3):
+            scope(f"v/{day}/A{actuator}_0930{15 * actuator}.csv", actuator, visit)
+    rig(f"v/{folder}/A{{actuator}}_{{time}}.csv")
+    data, _ = imported()
+    assert_are_visits(data, 2)
+    assert data.names.tolist() == ["2026-01-05", "2026-02-02"]
+    assert data.times[0] == np.datetime64("2026-01-05T09:30:15")
+
+
+def test_a_dated_name_takes_its_time_of_day_from_a_header_and_its_zone_from_a_title():
+    scope("v/2026-01-05/A1.csv", header=["Time: 09:30:15"])
+    rig("v/{record}/A{actuator}.csv", ",time [Europe/Paris]", ",{header:Time}")
+    assert imported()[0].times[0] == np.datetime64("2026-01-05T08:30:15")
+
+
+def test_a_record_column_parts_the_visits_of_a_day_and_a_field_keeps_its_unit():
+    visits("v/2026-01-05_50F", "v/2026-01-05_68F")
+    pattern = "v/{date}_{temperature}F/A{actuator}.csv"
+    rig(pattern)
+    with pytest.raises(lwot.InputError, match="fill a record column"):
+        imported()
+    rig(pattern, ",record,temperature", ",{date} at {temperature},{temperature}")
+    data, _ = imported()
+    assert_are_visits(data, 2)
+    assert data.temperatures.tolist() == [10, 20]
 
 
 def test_wiring_that_changes_with_the_actuator_and_pulse_echo():

@@ -1,7 +1,7 @@
 """What a column's title means, and how its cells are read. docs/importing.md describes them."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -34,7 +34,7 @@ _NAMES = {plain_name(name): name for name in REQUIRED + OPTIONAL + TIME_COLUMNS}
 _NAMES |= {title: name for name, titles in _OTHER_TITLES.items() for title in titles}
 
 _ZONE_AFTER_TITLE = re.compile(r"(.+?)[\s_,]+((?:UTC|GMT|local|unix|epoch)\b.*)", re.IGNORECASE)
-_DEGREES = re.compile(
+DEGREES = re.compile(
     r"(?:[°º˚]|(?<![a-z])deg(?:rees?)?)[\s_]*[CFK](?![a-z])|[℃℉]|celsius|centigrade|fahrenheit|kelvin",
     re.IGNORECASE,
 )
@@ -66,7 +66,7 @@ def heading_of(title: str, unit_in_cells: str | None = None) -> Heading:
     if not unit and (zoned := _ZONE_AFTER_TITLE.fullmatch(title)):
         name, unit = zoned.groups()
     if known := _NAMES.get(plain_name(name)):
-        if known == "temperature" and (degrees := _DEGREES.search(title)):
+        if known == "temperature" and (degrees := DEGREES.search(title)):
             unit = degrees[0].replace("_", "")
         return Heading(known, unit, is_known=True)
     if known := _NAMES.get(plain_name(title)):
@@ -78,6 +78,15 @@ def position_of(name: str, titles: list[str]) -> int | None:
     """Of the column with one of lwot's names, or a label's."""
     names = [heading_of(title).name.casefold() for title in titles]
     return names.index(name.casefold()) if name.casefold() in names else None
+
+
+def lone_parts(names: Collection[str]) -> set[str]:
+    """The likes of "year" and "hour" that give no time with these columns. They may count a test's days."""
+    has_day = all(part in names for part in DAY_PARTS)
+    lone = set() if has_day else set(DAY_PARTS)
+    if "hour" not in names or not (has_day or "date" in names):
+        lone.update(CLOCK_PARTS)
+    return lone
 
 
 def _inferred(title: str, name: str, unit: str | None, unit_in_cells: str | None) -> Heading | None:
@@ -99,7 +108,7 @@ def _inferred(title: str, name: str, unit: str | None, unit_in_cells: str | None
 
 
 def _is_temperature(title: str, words: list[str], unit: str | None, unit_in_cells: str | None) -> bool:
-    if _DEGREES.search(title) or _DEGREES.fullmatch(unit_in_cells or "") or unit_in_cells in ("C", "F"):
+    if DEGREES.search(title) or DEGREES.fullmatch(unit_in_cells or "") or unit_in_cells in ("C", "F"):
         return True
     if any(map(_TEMPERATURE_WORD.fullmatch, words)):
         return True
@@ -111,7 +120,7 @@ def _is_temperature(title: str, words: list[str], unit: str | None, unit_in_cell
 
 
 def _scale_in(title: str, words: list[str], unit: str | None) -> str | None:
-    if degrees := _DEGREES.search(title):
+    if degrees := DEGREES.search(title):
         return degrees[0].replace("_", "")
     letters = [word.upper() for word in words[1:] if word in ("c", "f", "k")]
     return letters[-1] if letters and not is_unit_of(unit, "temperature") else unit

@@ -57,6 +57,17 @@ _FILLERS = re.compile(
 )
 _OFFSET = re.compile(r"(?:UTC|GMT|Z)?\s*(?:([+-])\s*(\d\d?)(?::?([0-5]\d))?)?", re.IGNORECASE)
 
+_DAY_IN_NAME = (
+    r"(?<!\d)(?:(?:19|20)\d\d(?P<first>[-_.]?)\d\d(?P=first)\d\d"
+    r"|\d\d(?P<last>[-_.])\d\d(?P=last)(?:19|20)\d\d"
+    rf"|\d\d?[-_. ]?{_MONTH}[-_. ]?(?:19|20)\d\d)"
+)
+# After a hyphen, four digits are a zone only in ISO's form, with its T. Otherwise they may count something.
+_CLOCK_IN_NAME = (
+    r"(?:(?P<iso>T)|[_ -]?)\d\d(?P<mark>[-_.:h]?)\d\d(?:(?P=mark)\d\d)?(?: ?[ap]m)?"
+    r"(?:Z|[_ ]?UTC)?(?:(?:\+|(?<=UTC)-)\d\d?(?::?\d\d)?|(?(iso)-\d{4}|(?!)))?(?![\da-z])"
+)
+
 _ORDER_IN_TITLE = re.compile(r"(?<![a-z])(y+\W?m+\W?d+|d+\W?m+\W?y+|m+\W?d+\W?y+)", re.IGNORECASE)
 _ASIDES_IN_TITLE = re.compile(r"T?h+\W?m+(\W?s+)?(\.[sf0]+)?|local( time)?|iso( ?8601)?|24 ?h", re.IGNORECASE)
 _UNIX = re.compile(r"unix|epoch|posix", re.IGNORECASE)
@@ -127,6 +138,11 @@ class Dates:
         """From a cell with the date, a cell with the time of day, or either with both."""
         first = self._parts(day_cell, is_clock=False)
         second = self._parts(time_cell, is_clock=first.day is not None)
+        if second.day and not self._style.order and is_time_of_day(time_cell):
+            raise InputError(
+                f"'{time_cell}' could be a time of day or a date: give its day in a date column, or its "
+                "order in the title, as in 'date [dd/mm/yy]'"
+            )
         days = {self._date(parts.day) for parts in (first, second) if parts.day}
         clocks = {parts.clock for parts in (first, second) if parts.clock is not None}
         if len(clocks) > 1:
@@ -182,22 +198,38 @@ class Dates:
         if len(possible) > 1:
             choices = " or ".join(f"{choice.day} {choice:%B %Y}" for choice in possible)
             raise InputError(
-                f"'{day.text}' could be {choices}: write it as 2024-12-31, or give the order in the title, "
-                "as in 'date [dd/mm/yy]'"
+                f"'{day.text}' could be {choices}: write it as 2024-12-31, or give the order in the title or "
+                "the pattern's field, as in 'date [dd/mm/yy]'"
             )
         return possible[0]
 
 
 @lru_cache(maxsize=2**16)
-def moment_in_name(name: str) -> str | None:
-    """The part of a name such as "visit_2024-03-14_0930" that is a date, if it starts with the year."""
-    day = r"(?<!\d)(?:19|20)\d\d([-_.]?)\d\d\1\d\d"
-    for form in (rf"{day}[T_ -]?\d\d([-_.:h]?)\d\d(?:\2\d\d)?Z?(?![\da-zA-Z])", rf"{day}(?!\d)"):
-        if found := re.search(form, name):
+def moment_in_name(name: str, with_clock: bool) -> str:
+    """The part of a name such as "visit_2024-03-14_0930" that is a date with its whole year, if any is."""
+    day_alone = rf"{_DAY_IN_NAME}(?!\d)"
+    for form in (_DAY_IN_NAME + _CLOCK_IN_NAME, day_alone) if with_clock else (day_alone,):
+        if found := re.search(form, name, re.IGNORECASE):
             with suppress(InputError):
-                Dates([]).moment(found[0])
-                return found[0]
-    return None
+                day = _split(found[0], is_clock=False).day
+                if day and day.readings:
+                    return found[0]
+    return ""
+
+
+@lru_cache(maxsize=4096, typed=True)
+def is_time_of_day(cell: Any) -> bool:
+    """With no date, though the likes of 093015 and 09-30-15 could be read as one."""
+    with suppress(InputError):
+        return _split(str(cell), is_clock=True).day is None
+    return False
+
+
+def month_number(text: str) -> int:
+    """From its number, or from its name or the start of that."""
+    if text.isdigit():
+        return int(text)
+    return 1 + [name.startswith(text.lower()) for name in _MONTHS].index(True)
 
 
 def as_datetime64(moment: Moment) -> np.datetime64:
@@ -250,14 +282,12 @@ def _find_day(text: str) -> tuple[_Day | None, str]:
 
 
 def _read_day(fields: dict[str, str]) -> date:
-    year, month = fields["y"], fields["m"].lower()
+    year = fields["y"]
     if len(year) == 2:
         year = f"{19 if int(year) >= 70 else 20}{year}"
     if not 1900 < int(year) < 2200:
         raise ValueError(year)
-    if month.isalpha():
-        month = str(1 + [name.startswith(month) for name in _MONTHS].index(True))
-    return date(int(year), int(month), int(fields["d"]))
+    return date(int(year), month_number(fields["m"]), int(fields["d"]))
 
 
 def _time_of_day(clock: re.Match) -> time:

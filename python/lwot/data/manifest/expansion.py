@@ -15,12 +15,11 @@ from ..readers import Files
 from ..readers.channel import plain_name
 from .cells import Quantity, is_blank
 from .columns import REQUIRED, heading_of, position_of
-from .dates import moment_in_name
-from .patterns import FIELD, OF_TIME, Pattern
+from .headers import HEADER_FIELD
+from .patterns import FIELD, OF_TIME, Pattern, Texts
 from .sheet import Line, Table
 
 Cells = dict[int, Any]  # those that are filled, by their columns' positions
-Texts = dict[str, str]  # of a file's name, by the pattern's fields
 
 
 class Expansion(NamedTuple):
@@ -56,9 +55,10 @@ def expand(table: Table, folder: Path, files: Files) -> Expansion:
             fitting, others = pattern.search(folder, files)
         found.update(fitting, others)
         expander.add_columns(pattern)
+        record_of = pattern.record_names(fitting)
         for line in lines:
             with explained("a pattern", table.place(line)):
-                expander.add_lines(line, pattern, fitting)
+                expander.add_lines(line, pattern, fitting, record_of)
     return Expansion(expander.table(plain), expander.used, found - expander.used, expander.drive_channels)
 
 
@@ -79,7 +79,9 @@ class _Expander:
             if name in OF_TIME and heading.unit:  # an order or a zone; a number carries its own unit
                 self._titles[self._position(name)] = f"{name} [{heading.unit}]"
 
-    def add_lines(self, line: Line, pattern: Pattern, fitting: dict[str, Texts]) -> None:
+    def add_lines(
+        self, line: Line, pattern: Pattern, fitting: dict[str, Texts], record_of: dict[str, str]
+    ) -> None:
         typed = {position: cell for position, cell in enumerate(line.cells) if cell != ""}
         actuator = self._position("actuator")
         sensor = self._position("sensor")
@@ -94,10 +96,9 @@ class _Expander:
                 self.drive_channels += 1
                 continue
             cells[self._position("file")] = file
-            record = str(cells.setdefault(self._position("record"), pattern.record_of(texts)))
+            record = str(cells.setdefault(self._position("record"), record_of[file]))
             if not record:
                 raise InputError("nothing tells its records apart: put {record} or {date} in its pattern")
-            self._date_from_name(cells, record, texts)
             self._check_is_no_repeat(cells, file, texts)
             self._lines.append((record, line.number, cells))
         if not is_about_any:
@@ -115,21 +116,15 @@ class _Expander:
         """A line's cells for one file, or None if a typed cell says that the line is about other files."""
         cells = {position: _with_texts(cell, texts) for position, cell in typed.items()}
         for name, text in texts.items():
-            if name == "repeat":
+            if name in pattern.without_columns:
                 continue
             position = self._position(name)
             cell = pattern.cell(name, text)
-            if position not in typed or (name not in REQUIRED and is_blank(typed[position])):
+            if position not in typed or _leaves_to_field(typed[position], name):
                 cells[position] = cell
             elif cells[position] == typed[position] and not _is_same(typed[position], cell):
                 return None
         return cells
-
-    def _date_from_name(self, cells: Cells, record: str, texts: Texts) -> None:
-        if texts.keys().isdisjoint(OF_TIME) and (moment := moment_in_name(record)):
-            day, time = self._position("date"), self._position("time")
-            if day not in cells and time not in cells:
-                cells[day] = moment
 
     def _check_is_no_repeat(self, cells: Cells, file: str, texts: Texts) -> None:
         """Two visits on one day, or a copy of a folder, must not be averaged unasked."""
@@ -139,7 +134,8 @@ class _Expander:
         if other != file:
             raise InputError(
                 f"{other} and {file} both give the same path of record '{identity[0]}'. Where their names "
-                "differ, write {repeat} to average them, or {record} to keep them apart"
+                "differ, write {repeat} to average them. To keep them apart, write {record} there, or fill a "
+                "record column with fields, as in '{date} at {temperature}'"
             )
 
     def _position(self, name: str) -> int:
@@ -153,11 +149,24 @@ class _Expander:
         return self._positions[name]
 
 
+def _leaves_to_field(cell: Any, name: str) -> bool:
+    """Whether a typed cell says nothing, or only names the field of its own column."""
+    if name not in REQUIRED and is_blank(cell):
+        return True
+    field = FIELD.fullmatch(str(cell))
+    return field is not None and _name_of(field) == name
+
+
+def _name_of(field: re.Match) -> str:
+    """Empty for {header:Temp}, which is no field of a pattern."""
+    return "" if HEADER_FIELD.fullmatch(field[0]) else heading_of(field[1]).name
+
+
 def _with_texts(cell: Any, texts: Texts) -> Any:
     """A cell such as "CH{sensor}" takes the texts of the file's fields."""
     if not isinstance(cell, str) or "{" not in cell:
         return cell
-    return FIELD.sub(lambda field: texts.get(heading_of(field[1]).name, field[0]), cell)
+    return FIELD.sub(lambda field: texts.get(_name_of(field), field[0]), cell)
 
 
 def _is_same(one: Any, other: Any) -> bool:

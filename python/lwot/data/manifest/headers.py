@@ -20,7 +20,7 @@ from ..units import is_unit_of, split_unit
 from .columns import position_of
 from .sheet import Table
 
-_REFERENCE = re.compile(r"\{\s*header\s*:\s*([^{}]+?)\s*\}", re.IGNORECASE)
+HEADER_FIELD = re.compile(r"\{\s*header\s*:\s*([^{}]+?)\s*\}", re.IGNORECASE)
 _NAME_AND_VALUE = re.compile(r"([^\W\d][^:=]{0,80}?)(?<!\s\d)(?<!\s\d\d)\s*[:=]\s*(.+)")
 _VALUE = re.compile(r"(^|\s)[+−-]?\d")  # a number or a date, and not a name such as CH1
 _HEAD_BYTES = 2**16
@@ -37,7 +37,7 @@ def fill_from_headers(table: Table, folder: Path, files: Files) -> None:
     @lru_cache(maxsize=4096)
     def filled(file: str, cell: str) -> str | InputError:
         try:
-            return _REFERENCE.sub(lambda reference: _field(fields_of(file), reference[1]), cell)
+            return HEADER_FIELD.sub(lambda reference: _field(fields_of(file), reference[1]), cell)
         except InputError as error:
             return InputError(str(error))
 

@@ -11,7 +11,7 @@ from ..readers.channel import plain_name
 from ..remarks import Remarks
 from ..units import is_unit_of, plain_unit, split_unit
 from .cells import is_blank, is_quantity, unit_in
-from .columns import CLOCK_PARTS, DAY_PARTS, NUMERIC, OF_A_FILTER, OPTIONAL, Heading, heading_of
+from .columns import NUMERIC, OF_A_FILTER, OPTIONAL, Heading, heading_of, lone_parts
 from .sheet import Table
 
 # Numbers that come with many measurements, and say nothing of damage.
@@ -74,13 +74,9 @@ def _headings(titles: list[str], cells: list[list[Any]]) -> list[Heading]:
         heading_of(title, unit_in(filled[0]) if filled else None)
         for title, filled in zip(titles, cells, strict=True)
     ]
-    names = {heading.name for heading in headings if heading.is_known}
-    # Without the others, "day" or "hour" may count the days or the hours of a test.
-    lone_parts = set() if names.issuperset(DAY_PARTS) else {*DAY_PARTS, *CLOCK_PARTS}
-    if "date" in names and "hour" in names:
-        lone_parts -= set(CLOCK_PARTS)
+    lone = lone_parts({heading.name for heading in headings if heading.is_known})
     for index, (heading, filled) in enumerate(zip(headings, cells, strict=True)):
-        is_lone_part = heading.is_known and heading.name in lone_parts
+        is_lone_part = heading.is_known and heading.name in lone
         belies_title = heading.is_inferred and _is_text(filled) == (heading.name in NUMERIC)
         if is_lone_part or belies_title:
             headings[index] = Heading(*split_unit(titles[index]))

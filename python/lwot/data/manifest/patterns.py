@@ -1,7 +1,9 @@
 """Finds the files whose names fit a pattern such as {date}/A{actuator}.csv, and what their names say."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +12,12 @@ from ..importing import NAMED_LABELS
 from ..readers import Files
 from ..units import is_unit_of
 from .cells import Quantity
-from .columns import CLOCK_PARTS, DAY_PARTS, NUMERIC, Heading, heading_of
+from .columns import CLOCK_PARTS, DAY_PARTS, DEGREES, NUMERIC, Heading, heading_of, lone_parts
+from .dates import is_time_of_day, month_number
 
 FIELD = re.compile(r"\{([^{}/]+(?:\[[^\]]*\])?)\}")
+
+Texts = dict[str, str]  # of a file's name, by the pattern's fields
 
 _MOST_FIELDS = 12  # and stars, in a pattern: each multiplies the ways in which a name could fit
 _DAY = r"(?:\d{8}|\d{6}|\d{1,4}[-_. ](?:\d\d?|[a-z]{3,9})[-_. ]\d{1,4}|\d\d?[a-z]{3}\d{2,4})"
@@ -45,14 +50,13 @@ class Pattern:
         self._root = "".join(f"{part}/" for part in parts[:fixed])
         forms = [self._form(part) for part in parts[fixed:] if part]
         # For the path from the root to each depth. A zip counts as a folder.
-        self._forms = [
-            re.compile(
-                r"(?:\.zip)?/".join(forms[:depth]) + r"(?:\.zip)?" * (depth < len(forms)), re.IGNORECASE
-            )
-            for depth in range(1, len(forms) + 1)
-        ]
+        in_folders = [r"(?:\.zip)?/".join(forms[:depth]) for depth in range(1, len(forms) + 1)]
+        self._forms = [re.compile(rf"{form}(?:\.zip)?", re.IGNORECASE) for form in in_folders[:-1]]
+        self._forms.append(re.compile(in_folders[-1], re.IGNORECASE))
+        # The {year} of {year}/{date} only sorts the folders.
+        self.without_columns = {"repeat", *lone_parts(self._titles | self.fields.keys())}
 
-    def search(self, folder: Path, files: Files) -> tuple[dict[str, dict[str, str]], list[str]]:
+    def search(self, folder: Path, files: Files) -> tuple[dict[str, Texts], list[str]]:
         """The files that fit, from `folder`, each with its fields' texts; and what else was found."""
         fitting, others = {}, []
         for name in self._names(folder / self._root, "", files):
@@ -75,19 +79,45 @@ class Pattern:
             return text
         return Quantity(float(re.sub("[,pP]", ".", text)), self.fields[name].unit)
 
-    def record_of(self, texts: dict[str, str]) -> str:
-        """Where nothing names it: its date and time, or else whatever tells it from other records."""
-        if "year" in texts:
-            day = "-".join(texts.get(name, "") for name in DAY_PARTS)
-            return " ".join([day, *(texts[name] for name in ("time", *CLOCK_PARTS) if name in texts)])
-        of_time = [texts[name] for name in OF_TIME if name in texts]
-        return " ".join(of_time or [text for name, text in texts.items() if name not in _WITHIN_A_RECORD])
+    def record_names(self, fitting: dict[str, Texts]) -> dict[str, str]:
+        """For each file, where nothing else names its record.
+
+        Some instruments stamp each file of a visit with its own time. Then the day alone names the visit.
+        """
+        names = {file: self._record_name(texts) for file, texts in fitting.items()}
+        transducers_of = defaultdict(set)
+        for file, texts in fitting.items():
+            transducers_of[names[file]].add((texts.get("actuator"), texts.get("sensor")))
+        every = set().union(*transducers_of.values())
+        whole_visits = sum(transducers == every for transducers in transducers_of.values())
+        if 2 * whole_visits >= len(transducers_of):
+            return names
+        return {
+            file: self._record_name(_without_clock(texts)) or names[file] for file, texts in fitting.items()
+        }
+
+    def _record_name(self, texts: Texts) -> str:
+        """Its date and time, or else whatever tells it from other records."""
+        day_parts = {name: texts[name] for name in DAY_PARTS if name in texts}
+        is_dated = "date" in texts or "time" in texts or len(day_parts) == len(DAY_PARTS)
+        if "month" in texts and not is_dated:
+            with suppress(ValueError):  # so that the months sort in their order
+                day_parts["month"] = f"{month_number(texts['month']):02}"
+        words = [texts.get("date") or "-".join(day_parts.values())]
+        words += [texts[name] for name in ("time", *CLOCK_PARTS) if name in texts]
+        if not is_dated:
+            words += [text for name, text in texts.items() if name not in _WITHIN_A_RECORD + OF_TIME]
+        return " ".join(filter(None, words))
 
     def _form(self, part: str) -> str:
         pieces = re.split(r"\{([^{}]*)\}", part)
         form = _literal(pieces[0])
-        for title, after in zip(pieces[1::2], pieces[2::2], strict=True):
-            heading = self._heading(title, after)
+        for index in range(1, len(pieces), 2):
+            title, after = pieces[index : index + 2]
+            heading = self._heading(title)
+            if not heading.unit and heading.name not in _SHAPES:
+                is_last = index + 2 == len(pieces)
+                heading = heading._replace(unit=_unit_after(heading.name, after, is_last))
             if heading.name in self.fields:
                 form += f"(?P=field{list(self.fields).index(heading.name)})"
             else:
@@ -96,7 +126,7 @@ class Pattern:
             form += _literal(after)
         return form
 
-    def _heading(self, title: str, after: str) -> Heading:
+    def _heading(self, title: str) -> Heading:
         heading = heading_of(title.strip())
         name = heading.name.lower()
         if name in ("repeat", *NAMED_LABELS):
@@ -108,14 +138,6 @@ class Pattern:
                 f"its pattern has {{{title}}}, which is no column that a name can fill. Write * for text "
                 "that means nothing, {repeat} for what tells repeats apart, and a label with its unit"
             )
-        # The unit may follow in the name, as in {frequency}kHz.
-        word = re.match(r"[ _]?([^\W\d_]+|°[CF]|%)", after)
-        quantity = {"sampling_rate": "frequency", "trigger": "time"}.get(heading.name, heading.name)
-        quantity = quantity if heading.name in NUMERIC else "length"
-        if word and not heading.unit and heading.name not in _SHAPES:
-            is_apart_letter = len(word[1]) == 1 and word[0] != word[1]
-            if (is_unit_of(word[1], quantity) or word[1] == "%") and not is_apart_letter:
-                return heading._replace(unit=word[1])
         return heading
 
     def _names(self, root: Path, below: str, files: Files) -> Iterator[str]:
@@ -140,6 +162,23 @@ class Pattern:
                 yield from self._names(root, f"{name}/", files)
             else:
                 yield f"{name}/" if is_folder else name
+
+
+def _unit_after(name: str, after: str, is_last: bool) -> str | None:
+    """As in {frequency}kHz. The F of {temperature}_F{frequency} is no unit, but leads the next field."""
+    word = re.match(rf"([ _-]?)({DEGREES.pattern}|[^\W\d_]+|%)", after, re.IGNORECASE)
+    if not word:
+        return None
+    gap, unit = word[1], word[2].replace("_", "")
+    if gap and len(unit) == 1 and word.end() == len(after) and not is_last:
+        return None
+    quantity = {"sampling_rate": "frequency", "trigger": "time"}.get(name, name)
+    return unit if unit == "%" or is_unit_of(unit, quantity if name in NUMERIC else "length") else None
+
+
+def _without_clock(texts: Texts) -> Texts:
+    clock = {*CLOCK_PARTS, "time"} if is_time_of_day(texts.get("time", "")) else {*CLOCK_PARTS}
+    return {name: text for name, text in texts.items() if name not in clock}
 
 
 def _literal(text: str) -> str:

@@ -10,7 +10,7 @@ from ..remarks import Remarks
 from ..units import is_unit_of
 from .cells import Numbers, is_blank
 from .columns import CLOCK_PARTS, DAY_PARTS, NUMERIC, REQUIRED, TIME_COLUMNS, Trigger, cell_reader, read_label
-from .dates import Dates, Moment, style_of
+from .dates import Dates, Moment, is_time_of_day, moment_in_name, style_of
 from .layout import Column, Layout
 from .sheet import Table
 
@@ -107,8 +107,6 @@ def _read_times(table: Table, known: dict[str, Column], rows: list[Row], is_log:
             return [""] * len(rows)
         return ["" if is_blank(cell) else cell for cell in table.column(known[name].position)]
 
-    if known.keys().isdisjoint(TIME_COLUMNS):
-        return
     days, times, zones = map(cells_of, ("date", "time", "time_zone"))
     if "year" in known:
         days = [
@@ -119,6 +117,7 @@ def _read_times(table: Table, known: dict[str, Column], rows: list[Row], is_log:
             time or _joined_clock(*parts)
             for time, *parts in zip(times, *map(cells_of, CLOCK_PARTS), strict=True)
         ]
+    days = [day or _day_from_name(row, time) for row, day, time in zip(rows, days, times, strict=True)]
     qualifiers = dict.fromkeys(known[name].unit for name in ("date", "time") if name in known)
     try:
         style = style_of(" ".join(filter(None, qualifiers)))
@@ -130,6 +129,13 @@ def _read_times(table: Table, known: dict[str, Column], rows: list[Row], is_log:
     for row, day, time, zone in zip(rows, days, times, zones, strict=True):
         if day != "" or time != "":
             row.time = _read(row, "time", read, day, time, zone)
+
+
+def _day_from_name(row: Row, time: Any) -> str:
+    """A record that a pattern found is dated by its name, as far as its `time` cell does not say."""
+    if row.is_expanded and row.record and (time == "" or is_time_of_day(time)):
+        return moment_in_name(row.record, with_clock=time == "")
+    return ""
 
 
 def _joined_day(year: Any, month: Any, day: Any) -> str:

@@ -43,9 +43,8 @@ class Manifest(Source):
         self.inputs += logs
         self._files = files
         self._open: OrderedDict[Path, Recording | InputError] = OrderedDict()
-        self._assuming: dict[str, dict[str | None, None]] = defaultdict(
-            dict
-        )  # each assumption's files, in order
+        # Each assumption's files, in order.
+        self._assuming: dict[str, dict[str | None, None]] = defaultdict(dict)
 
         every_row = read_manifest(path, files, self)
         names = {row.record for row in every_row if row.record}
@@ -73,7 +72,8 @@ class Manifest(Source):
         self._check_channels(rows)
         for row in rows + [entry for entries in self._entries_of.values() for entry in entries]:
             if row.baseline and row.baseline not in self._rows_of:
-                self.faults.append(f"{row}: its baseline, '{row.baseline}', is not a record")
+                reason = "is left out" if row.baseline in names else "is not a record"
+                self.faults.append(f"{row}: its baseline, '{row.baseline}', {reason}")
 
     def records(self) -> Iterator[Record]:
         try:
@@ -135,6 +135,11 @@ class Manifest(Source):
         times = {}
         for name, rows in self._rows_of.items():
             if (moment := time_of(rows + self._entries_of[name])) is None:
+                if self.count > 1:
+                    self.notes.append(
+                        f"Record '{name}' has no time, so the records are in order of name, and "
+                        f"'{next(reversed(self._rows_of))}' is the last."
+                    )
                 return
             times[name] = as_datetime64(moment)
         self._rows_of = {name: self._rows_of[name] for name in sorted(times, key=times.__getitem__)}
