@@ -68,6 +68,9 @@ def with_columns(titles, *rows):
         ("time", ["2024-02-01 UTC"], "2024-02-01"),
         ("time", ["13 02 2024"], "2024-02-13"),
         ("Measurement date;Start time", ["13/02/2024;09:30"], "2024-02-13T09:30"),
+        ("test date", ["20240201"], "2024-02-01"),
+        ("Date of inspection", ["2024-02-01"], "2024-02-01"),
+        ("recorded at", ["2024-02-01 09:30"], "2024-02-01T09:30"),
         ("time", ["01-Feb-24"], "2024-02-01"),
         ("time", ["Thu Feb  1 09:30:00 2024"], "2024-02-01T09:30"),
         ("time", ["February 1st, 2024 at 12am"], "2024-02-01T00:00"),
@@ -142,6 +145,7 @@ def test_random_dates_are_read_right_or_called_ambiguous():
         ("date;time", ["2024-02-01;0.25"], "expected a date"),
         ("temperature", ["293"], "give its unit"),
         ("temperature", ["20 5"], "expected a number"),
+        ("temperature", ["68 °F", "70"], "'68 °F', and '70' with no unit"),
         ("T", ["20"], "give its unit"),
         ("T1 [°C];T2 [°C]", ["20;21"], "two columns for temperature"),
         ("load frequency [Hz]", ["5"], "at least 1 kHz"),
@@ -223,6 +227,16 @@ def test_one_name_on_two_visits_is_refused(title, cells, message):
         imported(as_csv([*TITLES, title], row(1, cells[0], record="r"), row(2, cells[1], record="r")))
 
 
+def test_the_paths_of_a_visit_may_take_a_working_day():
+    def with_second_path_at(time):
+        second = ["a.npz", 2, "r", 1, 3, time]
+        return as_csv([*TITLES, "time"], row(1, "2024-01-01 08:00", record="r"), second)
+
+    assert imported(with_second_path_at("2024-01-01 19:00"))[0].times[0] == np.datetime64("2024-01-01T08:00")
+    with pytest.raises(lwot.InputError, match="two names"):
+        imported(with_second_path_at("2024-01-02 07:00"))
+
+
 def test_a_visit_may_pass_midnight():
     rows = row(1, "2024-01-01 23:50", 20, record="r"), row(2, "2024-01-02 00:10", 21, record="r")
     data, _ = imported(as_csv([*TITLES, "time", "temperature"], *rows))
@@ -297,6 +311,28 @@ def test_cells_formatted_as_percentages():
     np.testing.assert_allclose(imported("m.xlsx")[0].labels, [[0.5, 30]])
 
 
+@pytest.mark.parametrize("shown", ['0.0 "°F"', r"0\ \°\F", 'General" °F";-General" °F"'])
+def test_a_unit_that_a_cells_format_shows(shown):
+    book = openpyxl.load_workbook(as_xlsx(Jan=[[*TITLES, "temperature", "crack"], row(1, 68, 3)]))
+    book["Jan"]["F2"].number_format = shown
+    book["Jan"]["G2"].number_format = '0.0 "mm"'
+    book.save("m.xlsx")
+    data, _ = imported("m.xlsx")
+    assert (data.temperatures.tolist(), data.labels.tolist()) == ([20], [[0.003]])
+
+
+def test_a_merged_cell_speaks_for_all_its_rows():
+    titles = [*TITLES, "temperature", "severity"]
+    units = ["", "", "", "", "", "°F"]
+    book = openpyxl.load_workbook(as_xlsx(Jan=[titles, units, row(1, 68, 0.5), row(2), row(3, 50), row(4)]))
+    for span in ("A1:A2", "A3:A6", "F3:F4", "F5:F6", "G3:G5"):
+        book["Jan"].merge_cells(span)
+    book.save("m.xlsx")
+    data, _ = imported("m.xlsx")
+    assert data.temperatures.tolist() == [20, 20, 10, 10]
+    np.testing.assert_array_equal(data.labels[:, 0], [0.5, 0.5, 0.5, np.nan])
+
+
 def test_a_name_in_a_cyrillic_code_page():
     Path("m.csv").write_text(",".join(TITLES) + "\na.npz,1,Панель,1,2\n", "cp1251")
     assert imported("m.csv")[0].names.tolist() == ["Панель"]
@@ -313,6 +349,20 @@ def test_a_short_file_is_named_wherever_it_comes_and_never_cuts_many(run):
     assert "400 samples at" in run("import m.csv -o d.h5 --skip s")
     assert "150 samples at" in run("import m.csv -o d.h5 --samples 150")
     assert "(s.npz): it has 150 samples" in run("import m.csv -o d.h5 --samples 200", fails=True)
+
+
+def test_two_cut_files_are_refused_but_a_visit_that_was_set_shorter_is_not():
+    def with_lengths(*visits):
+        rows = []
+        for visit, lengths in enumerate(visits):
+            for sensor, samples in enumerate(lengths, 2):
+                np.savez(f"{visit}-{sensor}", fs=1e6, data=np.random.default_rng(0).normal(size=samples))
+                rows.append([f"{visit}-{sensor}.npz", 1, visit, 1, sensor])
+        return as_csv(TITLES, *rows)
+
+    with pytest.raises(lwot.InputError, match="(?s)1-2.npz may be cut short.*1-3.npz may be cut short"):
+        imported(with_lengths((400, 400), (150, 155), (400, 400)))
+    assert "cut to the 150 samples" in imported(with_lengths((400, 400), (150, 150), (400, 400)))[1]
 
 
 def test_the_summary_says_once_what_a_reader_assumed(run):

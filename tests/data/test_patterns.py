@@ -83,7 +83,7 @@ def test_a_year_of_visits_imports_from_one_pattern(run):
     assert data.healthy.tolist() == [day.month == 1 for day in days]
     assert data.labels is None
     assert "own channel is left out of 1,095 file(s)" in said
-    assert "'Battery' has no use here" in said
+    assert "In logger.csv, the column 'Battery' has no use here" in said
     assert "31 records" in run("import rig.csv -o march.h5 --only 2026-03*")
 
 
@@ -363,6 +363,7 @@ def test_a_temperature_is_not_made_up_far_from_any_reading():
         (["time,temperature", "2026-01-05T09:00Z,20"], "its time has no zone"),
         (["record,healthy", "monday,yes"], "no record has a name that the log gives"),
         (["time,temperature", "2026-01-05 09:00,ERR"], "log.csv, row 2, temperature: expected a number"),
+        (["time,probe,temp", "2026-01-05 09:00,panel,20", "2026-01-05 09:00,air,3"], "one thermometer"),
         (["time,temperature", ",20"], "row 2: it has no time"),
         (["temperature", "20"], "log.csv: expected a row of titles"),
     ],

@@ -2,10 +2,11 @@
 
 import math
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import median_low
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,7 +30,7 @@ _MOST_CANDIDATE_BYTES = 2**27
 
 _LEAST_SAMPLES_PER_CYCLE = 2.5
 _NOTABLE_CUT = 0.99  # of the longest file: keeping less earns a note
-_CUT_SHORT = 0.9  # of every other file
+_CUT_SHORT = 0.9  # of every other file, or of most records
 _FILES_TO_OUTVOTE_ONE = 4
 _SHARE_OF_READING = 0.85  # in the time of an import; choosing baselines takes the rest
 
@@ -138,6 +139,7 @@ class _Window:
         self._source = source
         self._wanted = samples
         self._length_of: dict[str, int] = {}  # each file's shortest trace
+        self._record_lengths: list[int] = []  # each record's
         self.rate = rate or 0.0
         self.samples = samples or sys.maxsize
 
@@ -149,8 +151,9 @@ class _Window:
                 f"{takes[0].origin}: a rate of {show_hertz(self.rate)} is too low for a burst of "
                 f"{show_hertz(source.frequency)}"
             )
-        for take in takes:
-            length = take.trace.length(self.rate)
+        lengths = [take.trace.length(self.rate) for take in takes]
+        self._record_lengths.append(min(lengths))
+        for take, length in zip(takes, lengths, strict=True):
             self._length_of[take.file] = min(length, self._length_of.get(take.file, length))
             self.samples = min(self.samples, length)
             if self._wanted and length < self._wanted:
@@ -165,17 +168,21 @@ class _Window:
             )
 
     def check_the_cut(self) -> None:
-        """One file that was cut short must not shorten all the others."""
+        """Files that were cut short must not shorten all the others. A length that several share was set."""
         if self._wanted or len(self._length_of) < 2:
             return
         shortest = min(self._length_of, key=self._length_of.__getitem__)
         others = [length for file, length in self._length_of.items() if file != shortest]
-        if len(others) >= _FILES_TO_OUTVOTE_ONE and self.samples < _CUT_SHORT * min(others):
-            self._source.faults.append(
-                f"{shortest} may be cut short: it has {self.samples:,} samples, and every other file at "
-                f"least {min(others):,}. Leave its record out with --skip, or cut them all with --samples "
-                f"{self.samples}"
-            )
+        usual = max(min(others), median_low(self._record_lengths))
+        files_with = Counter(self._length_of.values())
+        cut = [
+            f"{file} may be cut short: it has {length:,} samples, and most files at least {usual:,}. Leave "
+            f"its record out with --skip, or cut them all with --samples {self.samples}"
+            for file, length in self._length_of.items()
+            if length < _CUT_SHORT * usual and files_with[length] == 1
+        ]
+        if cut and len(others) >= _FILES_TO_OUTVOTE_ONE:
+            self._source.faults += cut
         elif self.samples < _NOTABLE_CUT * max(others):
             self._source.notes.append(
                 f"All records are cut to the {self.samples:,} samples of {shortest}. The longest has "

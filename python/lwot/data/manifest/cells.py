@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from ...errors import InputError
+from ..units import SCALES, is_unit_of, plain_unit
 
 _TRUE = ("true", "yes", "y", "t", "1", "1.0", "wahr", "ja", "vrai", "oui")
 _FALSE = ("false", "no", "n", "f", "0", "0.0", "falsch", "nein", "faux", "non")
@@ -47,6 +48,10 @@ def record_name(cell: Any) -> str:
 
 def is_quantity(cell: Any) -> bool:
     return type(cell) in (int, float, Quantity) or _parts(cell) is not None
+
+
+def is_unit(text: str) -> bool:
+    return plain_unit(text) == "%" or any(is_unit_of(text, quantity) for quantity in (*SCALES, "temperature"))
 
 
 def unit_in(cell: Any) -> str | None:

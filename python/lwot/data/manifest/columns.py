@@ -40,7 +40,11 @@ DEGREES = re.compile(
 )
 _TEMPERATURE_WORD = re.compile(r"temp|tmp|temp[eé]ratuu?r[ea]?s?|температура")
 _OF_THE_AIR = re.compile(r"t?(amb|ambient)|oat|t(air|room|plate|panel|surface|oven|chamber)")
-_TIME_TITLE = re.compile(r"(?:start|measurement|acquisition|record(?:ing)?|visit|inspection|test)(date|time)")
+_OF_A_VISIT = (
+    r"(?:start|measure(?:ment|d)|acqui(?:sition|red)|record(?:ing|ed)?|visit|inspect(?:ion|ed)|test(?:ed)?)"
+)
+_DATE_TITLE = re.compile(rf"{_OF_A_VISIT}(date|on)|date(of)?{_OF_A_VISIT}")
+_TIME_TITLE = re.compile(rf"{_OF_A_VISIT}(time|at)|time(of)?{_OF_A_VISIT}")
 _FREQUENCY_WORD = re.compile(r"freq|fr[eé][qc]uen(cy|ce|z|cia)|fc")
 OF_A_FILTER = re.compile(r"filter|cut.?off|bandwidth|(low|high|band).?pass", re.IGNORECASE)
 _SAMPLING_WORD = re.compile(r"sampl.*|rate|fs|sr|daq|adc|acquisition")
@@ -93,8 +97,9 @@ def _inferred(title: str, name: str, unit: str | None, unit_in_cells: str | None
     """One of lwot's columns under another title, such as "temp_F", "burst [kHz]" or "start time"."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
     words = re.findall(r"[^\W\d_]+|\d+", re.sub(r"\b(temp)([cfk])\b", r"\1 \2", spaced))
-    if moment := _TIME_TITLE.fullmatch(plain_name(name)):
-        return Heading(moment[1], unit, is_known=True, is_inferred=True)
+    for known, form in (("date", _DATE_TITLE), ("time", _TIME_TITLE)):
+        if form.fullmatch(plain_name(name)):
+            return Heading(known, unit, is_known=True, is_inferred=True)
     if _is_temperature(title, words, unit, unit_in_cells):
         return Heading("temperature", _scale_in(title, words, unit), is_known=True, is_inferred=True)
     if not unit and (joined := re.search("[kM]?Hz$", name, re.IGNORECASE)):

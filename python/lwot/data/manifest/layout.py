@@ -46,7 +46,8 @@ def layout_of(table: Table, wanted: tuple[str, ...], takes_labels: bool, remarks
     layout = Layout()
     for index, (title, heading, filled) in enumerate(zip(table.titles, headings, cells, strict=True)):
         column = Column(index, title, heading.unit)
-        named = f"{table.prefix}column '{title}'" if title else f"{table.prefix}column {index + 1}"
+        named = f"column '{title}'" if title else f"column {index + 1}"
+        subject = f"In {table.prefix}the {named}" if table.prefix else f"The {named}"
         reason = None
         if heading.is_known and heading.name not in wanted:
             reason = "has no use here"
@@ -57,15 +58,18 @@ def layout_of(table: Table, wanted: tuple[str, ...], takes_labels: bool, remarks
                 continue
             _add(layout.known, heading.name, column, cells)
             if heading.is_inferred:
-                remarks.notes.append(f"The {named} is read as {heading.name}.")
+                remarks.notes.append(f"{subject} is read as {heading.name}.")
+            if heading.name == "temperature" and not heading.unit:
+                with remarks.noting(table.prefix + named):
+                    _check_scale_is_clear(filled)
         elif filled and not title.startswith("#"):
-            with remarks.noting(named):
+            with remarks.noting(table.prefix + named):
                 reason = _why_no_label(heading, filled) if takes_labels else "has no use here"
                 if not reason:
                     name, unit = _label(heading, filled)
                     _add(layout.labels, name, column._replace(unit=unit), cells)
         if reason and filled:
-            remarks.notes.append(f"The {named} {reason}, so it is skipped.")
+            remarks.notes.append(f"{subject} {reason}, so it is skipped.")
     return layout
 
 
@@ -77,10 +81,25 @@ def _headings(titles: list[str], cells: list[list[Any]]) -> list[Heading]:
     lone = lone_parts({heading.name for heading in headings if heading.is_known})
     for index, (heading, filled) in enumerate(zip(headings, cells, strict=True)):
         is_lone_part = heading.is_known and heading.name in lone
-        belies_title = heading.is_inferred and _is_text(filled) == (heading.name in NUMERIC)
-        if is_lone_part or belies_title:
+        if is_lone_part or (heading.is_inferred and _belie(filled, heading.name)):
             headings[index] = Heading(*split_unit(titles[index]))
     return headings
+
+
+def _belie(filled: list[Any], name: str) -> bool:
+    """Whether cells show that their title only looks like that of lwot's column."""
+    if name == "time":  # a "test time" of 120 is how long the test took
+        return not _is_text(filled)
+    return name in NUMERIC and _is_text(filled)
+
+
+def _check_scale_is_clear(filled: list[Any]) -> None:
+    """Below 68 °F, a bare 70 may be either."""
+    units = {plain_unit(unit_in(cell) or ""): cell for cell in set(filled)}
+    if "" in units and (other := units.get("f") or units.get("k")):
+        raise InputError(
+            f"it has '{other}', and '{units['']}' with no unit: give the unit in the title, or in every cell"
+        )
 
 
 def _add(columns: dict[str, Column], name: str, column: Column, cells: list[list[Any]]) -> None:

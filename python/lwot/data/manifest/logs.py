@@ -82,6 +82,11 @@ def _add_by_time(
     timed: list[Row], rows_of: dict[str, list[Row]], entries: dict[str, list[Row]], source: Source
 ) -> None:
     readings = _Timeline([row for row in timed if row.temperature is not None])
+    if clash := readings.clash():
+        source.faults.append(
+            f"{clash[1]}: it reads {clash[1].temperature:g} °C, and {clash[0]} reads "
+            f"{clash[0].temperature:g} °C at the same time: give the readings of one thermometer"
+        )
     marks = _Timeline([row for row in timed if _is_mark(row)])
     records_of = defaultdict(list)
     unknown = []
@@ -145,6 +150,14 @@ class _Timeline:
                 return float(np.interp(_seconds(moment), seconds, _celsius(self._with_clock[around])))
         celsius = _celsius(self.about(moment))
         return fmean(celsius) if celsius and max(celsius) - min(celsius) <= WIDEST_CELSIUS else None
+
+    def clash(self) -> tuple[Row, Row] | None:
+        """Two readings of one instant that cannot be of one thing."""
+        for index in np.flatnonzero(np.diff(self._seconds) == 0):
+            one, other = self._with_clock[index : index + 2]
+            if np.ptp(_celsius([one, other])) > WIDEST_CELSIUS:
+                return one, other
+        return None
 
     def _around(self, moment: datetime) -> slice:
         """The rows just before and just after."""

@@ -1,6 +1,6 @@
 """What the rows of a manifest and its logs say of each record, and whether they agree."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 from statistics import fmean
@@ -12,7 +12,8 @@ from .dates import Moment, as_datetime64, day_of
 from .rows import Row
 
 # Rows that are further apart than these are not of one record.
-LONGEST_VISIT = timedelta(hours=6)
+LONGEST_VISIT = timedelta(hours=16)
+LONGEST_BETWEEN_REPEATS = timedelta(hours=6)  # of one path, which are averaged
 WIDEST_CELSIUS = 5.0
 
 _TWO_NAMES = "If they are two records, give them two names"
@@ -106,21 +107,31 @@ def _temperature(name: str, rows: list[Row], remarks: Remarks) -> float | None:
 
 
 def _check_times(name: str, rows: list[Row], remarks: Remarks) -> None:
-    row_at = {row.time: row for row in reversed(rows) if row.time}
-    if len(row_at) == 1:
+    if len({row.time for row in rows if row.time}) == 1:
         return
+    repeats_of = defaultdict(list)
+    for row in rows:
+        repeats_of[row.path].append(row)
+    groups = [(rows, LONGEST_VISIT)]
+    groups += [(repeats, LONGEST_BETWEEN_REPEATS) for repeats in repeats_of.values()]
+    for group, longest in groups:
+        if apart := _too_far_apart(group, longest):
+            one, other = apart
+            remarks.faults.append(
+                f"{other}: record '{name}' is dated {other.time} here, and {one.time} in {one}. {_TWO_NAMES}"
+            )
+            return
+
+
+def _too_far_apart(rows: list[Row], longest: timedelta) -> tuple[Row, Row] | None:
+    """Two of the rows, if any are. Where either has no time of day, their dates must be the same."""
+    row_at = {row.time: row for row in reversed(rows) if row.time}
     with_clock = sorted((moment for moment in row_at if isinstance(moment, datetime)), key=as_datetime64)
     days = sorted(moment for moment in row_at if not isinstance(moment, datetime))
-    one: Moment
-    other: Moment
-    if with_clock and as_datetime64(with_clock[-1]) - as_datetime64(with_clock[0]) > LONGEST_VISIT:
-        one, other = with_clock[0], with_clock[-1]
-    elif len(days) > 1:
-        one, other = days[0], days[-1]
-    elif days and days[0] not in map(day_of, with_clock):
-        one, other = with_clock[0], days[0]
-    else:
-        return
-    remarks.faults.append(
-        f"{row_at[other]}: record '{name}' is dated {other} here, and {one} in {row_at[one]}. {_TWO_NAMES}"
-    )
+    if with_clock and as_datetime64(with_clock[-1]) - as_datetime64(with_clock[0]) > longest:
+        return row_at[with_clock[0]], row_at[with_clock[-1]]
+    if len(days) > 1:
+        return row_at[days[0]], row_at[days[-1]]
+    if days and with_clock and days[0] not in map(day_of, with_clock):
+        return row_at[with_clock[0]], row_at[days[0]]
+    return None

@@ -4,9 +4,9 @@ import csv
 import io
 import re
 import zipfile
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from datetime import datetime, time
 from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,8 +14,9 @@ from typing import Any, NamedTuple
 from ...errors import InputError
 from ...files import decoded
 from ..remarks import Remarks
-from ..units import SCALES, is_unit_of, plain_unit, split_unit
-from .cells import Quantity, is_blank, is_quantity
+from ..units import plain_unit, split_unit
+from .cells import is_blank, is_quantity, is_unit
+from .workbook import Merged, merged_cells, sheet_rows
 
 MOST_BYTES = 2**28
 _MOST_ROWS_ABOVE_TITLES = 100
@@ -76,13 +77,14 @@ def _workbook_tables(path: Path, is_header: IsHeader, remarks: Remarks) -> list[
     with path.open("rb") as stream:
         book = openpyxl.load_workbook(stream, read_only=True)
         for sheet in book.worksheets:
-            lines = _lines(_sheet_rows(path, sheet))
+            lines = _lines(sheet_rows(path, sheet))
             if (first := next(lines, None)) is None:
                 continue
             named = f"The sheet '{sheet.title}' of {path.name}"
             if sheet.sheet_state != "visible":
                 remarks.notes.append(f"{named} is hidden, so it is skipped.")
             elif table := _table(chain([first], lines), is_header, ""):
+                _fill_merged(table.lines, merged_cells(sheet))
                 tables[sheet.title] = table
             else:
                 remarks.notes.append(f"{named} has no row of titles that lwot knows, so it is skipped.")
@@ -92,45 +94,14 @@ def _workbook_tables(path: Path, is_header: IsHeader, remarks: Remarks) -> list[
     return list(tables.values())
 
 
-def _sheet_rows(path: Path, sheet: Any) -> Iterator[list[Any]]:
-    """Formulas give the results that were saved with them, for which the sheet is opened again."""
-    sheet.reset_dimensions()  # some programs store a wrong size
-    saved_rows = enumerate(_saved_rows(path, sheet.title))
-    for number, cells in enumerate(sheet.iter_rows()):
-        if any(cell.data_type == "f" for cell in cells):
-            results = next(row for saved_number, row in saved_rows if saved_number == number)
-            yield list(map(_result, cells, results))
-        else:
-            yield list(map(_value, cells))
-
-
-def _saved_rows(path: Path, title: str) -> Iterator[tuple]:
-    import openpyxl
-
-    with path.open("rb") as stream:
-        sheet = openpyxl.load_workbook(stream, read_only=True, data_only=True)[title]
-        sheet.reset_dimensions()
-        yield from sheet.iter_rows()
-
-
-def _result(cell: Any, saved: Any) -> Any:
-    if cell.data_type == "f" and saved.value is None and saved.data_type == "n":  # empty text has a type
-        return InputError("its formula has no saved result: open the file in a spreadsheet and save it")
-    return _value(saved)
-
-
-def _value(cell: Any) -> Any:
-    """As the spreadsheet shows it."""
-    value = cell.value
-    if value is None:
-        return ""
-    if type(value) in (int, float) and cell.number_format.endswith("0%"):
-        return Quantity(100 * value, "%")
-    if isinstance(value, float) and value.is_integer():
-        return int(value)
-    if isinstance(value, datetime) and value.time() == time():
-        return value.date()
-    return value
+def _fill_merged(lines: list[Line], spans: Iterable[Merged]) -> None:
+    """A merged cell speaks for every row that it spans."""
+    numbers = [line.number for line in lines]
+    for column, first_row, last_row in spans:
+        spanned = lines[bisect_left(numbers, first_row) : bisect_right(numbers, last_row)]
+        if spanned and spanned[0].number == first_row and column < len(spanned[0].cells):
+            for line in spanned[1:]:
+                line.cells[column : column + 1] = [spanned[0].cells[column]]
 
 
 def _lines(rows: Iterable[list[Any]]) -> Iterator[Line]:
@@ -177,11 +148,7 @@ def _holds_units(line: Line) -> bool:
     if not all(isinstance(cell, str) and not re.search(r"[\d.{]", cell) for cell in filled):
         return False
     # In a row that starts with a name, a lone letter may well be something else: F for false.
-    return not filled or any(_is_unit(cell) and (len(cell) > 1 or is_blank(line.cells[0])) for cell in filled)
-
-
-def _is_unit(text: str) -> bool:
-    return plain_unit(text) == "%" or any(is_unit_of(text, quantity) for quantity in (*SCALES, "temperature"))
+    return not filled or any(is_unit(cell) and (len(cell) > 1 or is_blank(line.cells[0])) for cell in filled)
 
 
 def _with_unit(title: str, unit: str) -> str:
