@@ -27,6 +27,7 @@ MINE = b"file,channel,record\nmonths of work\n"
 COMMANDS = {
     "import chain.csv -o out.h5": ["out.h5"],
     "import scope -o out.csv": ["out.csv"],
+    "import scope -o rig.csv --pattern chain-{record}.csv": ["rig.csv"],
     "show healthy.npz": ["healthy.npz.png"],
     "simulate panel.toml --cases 1 -o out.h5": ["out.h5"],
     "simulate panel.toml --cases 1 -o out.npz": ["out.npz"],
@@ -153,6 +154,8 @@ def test_the_demo_checks_every_file_before_it_trains(run, monkeypatch):
         ("predict m warm.npz -o m --force", "also an input"),
         ("import chain.csv -o chain.csv --force", "name it .h5"),
         ("recolour photo.png patch.png -o photo.png --force", "also an input"),
+        ("import scope -o scope/chain-1.csv --force", "also an input"),
+        ("import scope -o scope/chain-1.csv --pattern chain-{record}.csv --force", "also an input"),
         ("demo -o m", "in the place of a folder"),
     ],
 )
@@ -206,10 +209,25 @@ def test_predictions_with_a_users_column_are_kept(run, model_and_data, title, me
 def test_a_draft_is_the_users_once_it_is_filled_in(run):
     run("import scope -o draft.csv")
     drafted = Path("draft.csv").read_text("utf-8")
-    for edited in (drafted.replace(",,", ",1,", 1), drafted.replace(",chain-0,", ",january,")):
+    for before, after in ((",,", ",1,"), (",chain-0,", ",january,"), (",chain-0,", ",intact/chain-0,")):
+        edited = drafted.replace(before, after, 1)
         assert edited != drafted
         Path("draft.csv").write_text(edited, "utf-8")
         assert_refused(run, "import scope -o draft.csv", "filled in")
+
+
+def test_a_draft_among_its_files_is_drafted_again(run):
+    Path("all").mkdir()
+    Path("scope").rename("all/scope")
+    for _ in range(2):
+        assert "Wrote" in run("import all -o all/scope/draft.csv")
+
+
+def test_the_draft_of_a_pattern_is_the_users_once_it_is_filled_in(run):
+    line = "import scope -o rig.csv --pattern chain-{record}.csv"
+    run(line)
+    Path("rig.csv").write_text(Path("rig.csv").read_text("utf-8").replace(",,", ",1,", 1), "utf-8")
+    assert_refused(run, line, "filled in")
 
 
 def test_an_edited_panel_file_or_a_typed_recipe_is_kept(run):

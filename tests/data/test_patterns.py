@@ -216,6 +216,17 @@ def test_a_file_for_each_path_with_labels_and_a_frequency_in_its_name():
     np.testing.assert_allclose(data.labels, [[0.12, 0.04]])
 
 
+def test_the_draft_of_a_file_for_each_channel_fits_them_all(run):
+    for sensor in (2, 3):
+        rows = (f"{time:.6e},{sensor * value:.6e}" for time, value in zip(TIMES, WAVE, strict=True))
+        write(f"v/a/A1_CH{sensor}.csv", f"Time [s],CH{sensor}", *rows)
+    run("import v -o rig.csv --pattern {record}/A{actuator}_CH{sensor}.csv")
+    assert sizes_of(imported()[0]).tolist() == [[2, 3]]
+    run("import v -o wired.csv --pattern {record}/A{actuator}_{channel}.csv")
+    _, *rows = csv.reader(Path("wired.csv").read_text("utf-8-sig").splitlines())
+    assert [row[1] for row in rows] == ["CH2", "CH3"]
+
+
 def test_only_a_repeat_field_makes_repeats():
     for repeat, visit in ((1, 0), (2, 2)):
         scope(f"v/a/A1_{repeat}.csv", 1, visit)
