@@ -227,6 +227,12 @@ def test_the_draft_of_a_file_for_each_channel_fits_them_all(run):
     assert [row[1] for row in rows] == ["CH2", "CH3"]
 
 
+def test_a_folders_name_may_say_that_it_is_healthy():
+    visits("v/2026-01-05_Healthy", "v/2026-02-02_damaged")
+    rig("v/{date}_{healthy}/A{actuator}.csv")
+    assert imported()[0].healthy.tolist() == [True, False]
+
+
 def test_only_a_repeat_field_makes_repeats():
     for repeat, visit in ((1, 0), (2, 2)):
         scope(f"v/a/A1_{repeat}.csv", 1, visit)

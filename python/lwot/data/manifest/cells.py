@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from ...errors import InputError
 from ..units import SCALES, is_unit_of, plain_unit
 
-_TRUE = ("true", "yes", "y", "t", "1", "1.0", "wahr", "ja", "vrai", "oui")
-_FALSE = ("false", "no", "n", "f", "0", "0.0", "falsch", "nein", "faux", "non")
+_TRUE = ("true", "yes", "y", "t", "1", "1.0", "wahr", "ja", "vrai", "oui", "healthy", "intact")
+_FALSE = ("false", "no", "n", "f", "0", "0.0", "falsch", "nein", "faux", "non", "unhealthy", "damaged")
 _BLANKS = frozenset(("", "-", "–", "—", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "unknown", "?"))
 
 _QUANTITY = re.compile(

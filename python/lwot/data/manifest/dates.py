@@ -138,7 +138,7 @@ class Dates:
         """From a cell with the date, a cell with the time of day, or either with both."""
         first = self._parts(day_cell, is_clock=False)
         second = self._parts(time_cell, is_clock=first.day is not None)
-        if second.day and not self._style.order and is_time_of_day(time_cell):
+        if second.day and second.clock is None and not self._style.order and is_time_of_day(time_cell):
             raise InputError(
                 f"'{time_cell}' could be a time of day or a date: give its day in a date column, or its "
                 "order in the title, as in 'date [dd/mm/yy]'"
