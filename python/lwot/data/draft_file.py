@@ -28,7 +28,7 @@ def _is_renamed(row: dict[str, str], draft: Path) -> bool:
     if "record" not in row:
         return False
     record = PurePosixPath(row["record"].lstrip("'")).parts
-    file = Path(os.path.abspath(draft.parent / row["file"].lstrip("'"))).with_suffix("").parts
+    file = Path(os.path.normpath(draft.absolute().parent / row["file"].lstrip("'"))).with_suffix("").parts
     return not record or file[-len(record) :] != record
 
 
