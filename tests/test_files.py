@@ -29,6 +29,42 @@ def test_other_alphabets_are_read_as_they_were_written(name, encoding):
     assert decoded(MANIFEST.format(name).encode(encoding)) == MANIFEST.format(name)
 
 
+@pytest.mark.parametrize("count", [1, 30, 3000])
+@pytest.mark.parametrize(
+    ("names", "encoding"),
+    [
+        ("août año çà à è å España daño ööö São été Größe Ærø µs 20°C", "cp1252"),
+        ("Панель тест удар январь эталон", "cp1251"),
+        ("パネル 損傷あり", "cp932"),
+        ("试验一 损伤一", "gbk"),
+    ],
+)
+def test_a_word_is_read_alike_however_often_and_late_it_comes(names, encoding, count):
+    for name in names.split():
+        for plain_rows in (0, 2000):
+            text = MANIFEST.format("first") + "b.csv,CH1,intact,1,2\n" * plain_rows
+            text += "".join(f"a{row}.csv,CH1,{name} {row // 6},1,{row % 6}\n" for row in range(count))
+            assert decoded(text.encode(encoding)) == text
+
+
+def test_western_words_are_never_taken_for_another_alphabet():
+    draw = random.Random(0)
+    words = "août çà où à è année dégât año daño nº ação às città März Öl Maß ää på ø þú µs ±5 m/s² € –"
+    for _ in range(300):
+        note = " ".join(draw.sample(words.split(), draw.randint(1, 6)))
+        form = draw.choice(["{}\n", "Time (s),{}\n", "# {}\nlength_mm = 400\n", MANIFEST])
+        text = form.format(note) * draw.choice([1, 30])
+        assert decoded(text.encode("cp1252")) == text
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be"])
+def test_utf16_is_known_by_any_first_line(encoding):
+    for first_line in ("", "t", "0.5", "0,0", "Время", "時間 (µs)", "“a” – b"):
+        for line_end in ("\n", "\r\n"):
+            text = line_end.join([first_line, *(f"{row},{row / 7:.4f}" for row in range(50))])
+            assert decoded(text.encode(encoding)) == text
+
+
 def test_valid_utf8_is_never_taken_for_anything_else():
     draw = random.Random(0)
     alphabet = "abc,;012 \n\t+-~{}\x1a\x1bµ°éÃ¼Пано試験€😀"

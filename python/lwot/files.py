@@ -1,11 +1,13 @@
 """What every file that lwot reads or writes has in common."""
 
 import errno
+import io
 import os
 import secrets
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import filterfalse
 from pathlib import Path
 
 from .errors import InputError
@@ -16,6 +18,11 @@ _LOCK_SECONDS = 60
 # With more code pages to choose from, a lone µ or ñ is often taken for another alphabet's letter.
 _UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")
 _ENCODINGS = (*_UNICODE, "cp1252", "cp1251", "cp932", "gb18030")
+# The bytes of "çà" are also those of "за". Among these words, chardet takes such a word for Western.
+_WESTERN_WORDS = b"file,channel,record,actuator,sensor,healthy,temperature"
+# In these code pages, a byte below @ is no part of any common letter.
+_BETWEEN_WORDS = bytes(byte for byte in range(ord("@")) if byte != ord("\n"))
+_TO_SPACES = bytes.maketrans(_BETWEEN_WORDS, b" " * len(_BETWEEN_WORDS))
 _PLAIN_CHARACTERS = str.maketrans(
     {
         "\r": "\n",
@@ -110,11 +117,24 @@ def decoded(content: bytes) -> str:
     """The text of a file in Unicode, or in Windows' Western, Cyrillic, Japanese or Chinese code page."""
     import chardet
 
-    found = chardet.detect(content, include_encodings=_ENCODINGS, max_bytes=len(content) + 1)
+    sample = _sample_of(content)
+    found = chardet.detect(sample, include_encodings=_ENCODINGS, max_bytes=len(sample) + 1)
     try:
         return content.decode(found["encoding"] or "utf-8")  # control characters leave it unnamed
     except UnicodeDecodeError as error:
         raise InputError("it is not text in a known encoding: if it is text, save it as UTF-8") from error
+
+
+def _sample_of(content: bytes) -> bytes:
+    """Each word that is not ASCII, once.
+
+    chardet judges only the start of a file, by the statistics of prose, which a table's repeats upset.
+    """
+    if b"\0" in content[:4096]:  # UTF-16 cannot be split by its bytes
+        return content
+    lines = dict.fromkeys(filterfalse(bytes.isascii, io.BytesIO(content.translate(_TO_SPACES))))
+    words = dict.fromkeys(filterfalse(bytes.isascii, b"".join(lines).split()))
+    return b",".join([*words, _WESTERN_WORDS])
 
 
 def typed_text(path: Path, most_megabytes: int) -> str:
