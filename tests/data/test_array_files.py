@@ -50,6 +50,19 @@ MATLAB = {
         {"u": VALUES.T, "fs": np.array([2e6, 1e6])},
         [("u:1", A, FROM_ZERO), ("u:2", B, (1e6, 0))],
     ),
+    "times for each column": (
+        {"t": np.c_[TIMES, TIMES], "u": VALUES.T},
+        [("u:1", A, TRIGGERED), ("u:2", B, TRIGGERED)],
+    ),
+    "other times for each column": (
+        {"t": np.c_[TIMES, 2 * TIMES], "u": VALUES.T},
+        [("u:1", A, (None, 0)), ("u:2", B, (None, 0))],
+    ),
+    "a matrix that is named for time": ({"time_data": np.c_[TIMES, A]}, [("time_data:1", A, TRIGGERED)]),
+    "a count before the trigger": (
+        {"v": A, "SampleFrequency": 2e6, "PreSampleCount": 10},
+        [("v", A, TRIGGERED)],
+    ),
     "a signal named x": ({"x": A, "fs": 2e6}, [("x", A, FROM_ZERO)]),
     "positions named x": ({"x": RAMP, "y": A, "fs": 2e6}, [("y", A, FROM_ZERO)]),
     "a grid": ({"v": A, "delta_x": 0.005, "x0": 0.1}, [("v", A, (None, 0))]),
@@ -205,3 +218,37 @@ def test_wav_of_bytes_and_of_floats_and_cut_short(tmp_path):
         read(tmp_path / "a.wav", whole[:-20])
     scipy.io.wavfile.write(tmp_path / "a.wav", 2_000_000, VALUES.T.astype(np.float32))
     assert_holds(read(tmp_path / "a.wav"), FROM_ZERO)
+
+
+def test_tables_with_named_columns(tmp_path):
+    table = np.rec.fromarrays([TIMES, A, B], names="time,a,b")
+    np.save(tmp_path / "a.npy", table)
+    np.savez(tmp_path / "a.npz", table=table)
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["table"] = table
+        file["spectrum"] = np.rec.fromarrays([A, B], names="real,imag")
+    for suffix, prefix in (("npy", ""), ("npz", "table/"), ("h5", "table/")):
+        channels = read(tmp_path / f"a.{suffix}")
+        assert list(channels) == [prefix + "a", prefix + "b"]
+        assert_holds(channels)
+
+
+def test_a_table_with_a_signal_in_each_row(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["shots"] = np.array([(7, A), (8, B)], [("id", int), ("wave", float, 60)])
+        file["shots"].attrs["fs"] = 2e6
+    assert_holds(read(tmp_path / "a.h5"), FROM_ZERO)
+
+
+def test_times_that_count_from_a_date(tmp_path):
+    with h5py.File(tmp_path / "a.nc", "w") as file:
+        file["v"] = VALUES
+        file["time"] = 1e6 * TIMES
+        file["time"].attrs["units"] = "microseconds since 2024-02-01 09:30:00"
+    assert_holds(read(tmp_path / "a.nc"))
+
+
+def test_a_group_overrides_its_parents_rate_with_no_note(tmp_path):
+    scipy.io.savemat(tmp_path / "a.mat", {"drive": {"v": A, "fs": 1e7}, "fs": 2e6})
+    (channel,) = channels_of(tmp_path / "a.mat")
+    assert (channel.clock.rate, channel.assumptions) == (1e7, ())

@@ -1,5 +1,7 @@
 """Makers' headers, and numbers as people save them, in text and in xlsx."""
 
+from datetime import datetime, timedelta
+
 import numpy as np
 import pytest
 
@@ -36,6 +38,10 @@ MAKERS = {
     "text between numbers": "t,state,CH1,CH2\n" + rows(TIMES, ["ok"] * 60, *VALUES, form="{}"),
     "times whose unit the rate shows": "Fs = 2 MHz\nTime,CH1,CH2\n" + rows(1e6 * TIMES, *VALUES),
     "samples from the trigger": "dt,5e-7\nsample,CH1,CH2\n" + rows(range(-10, 50), *VALUES),
+    "a start of 0 and a count": "fs,2e6\nStart,0\nPretrigger samples,10\nCH1,CH2\n" + UNTIMED,
+    "a start that the samples repeat": "dt,5e-7\nt0,-5e-6\nsample,CH1,CH2\n" + rows(range(-10, 50), *VALUES),
+    "LeCroy WaveJet": "Trigger Address,10\nDelta(second),0.0000005\nCH1 V,CH2 V\n" + UNTIMED,
+    "times before the record": "x-axis,CH1,CH2\nsecond,Volt,Volt\n-6E-06,,\n-5.5E-06,,\n" + TIMED,
     "a count before the trigger": "Sample rate,2,MS/s\nPretrigger samples,10\nCH1,CH2\n" + UNTIMED,
 }
 
@@ -46,6 +52,104 @@ def test_headers(tmp_path, maker):
     assert list(channels) == ["CH1", "CH2"]
     assert_holds(channels)
     assert not channels_of(tmp_path / "a.csv")[0].assumptions
+
+
+def test_a_header_beside_each_channel(tmp_path):
+    def beside(name, unit):
+        fields = ["Record Length,60,Points", "Sample Interval,5e-7,s", f"Source,{name},", f"Yunit,{unit},"]
+        return fields + [",,"] * 56
+
+    columns = beside("CH1", "V"), TIMES, VALUES[0], [""] * 60, beside("CH2", "mV"), TIMES, 1e3 * VALUES[1]
+    channels = read(tmp_path / "a.csv", rows(*columns, form="{}"))
+    assert list(channels) == ["CH1", "CH2"]
+    assert_holds(channels)
+
+
+def test_aligned_titles_with_commas_and_a_unit_within(tmp_path):
+    names = [f"Electric potential (mV), Point: {point}" for point in (1, 2)]
+    header = f"% Model: a.mph\n% Time (us)      {names[0]}    {names[1]}\n"
+    channels = read(tmp_path / "a.txt", header + rows(1e6 * TIMES, *1e3 * VALUES, separator="   "))
+    assert list(channels) == names
+    assert_holds(channels)
+
+
+def test_a_slow_interval_does_not_beat_the_rate(tmp_path):
+    header = "Sampling time: 30 us\nInterval: 60 s\nSample rate: 2 MHz\nA,B\n"
+    assert_holds(read(tmp_path / "a.csv", header + UNTIMED), (2e6, 0))
+
+
+def stamps(form, decimals, rate=2e6, count=60):
+    """They pass midnight."""
+    texts = []
+    for sample in range(count):
+        seconds, nanoseconds = divmod(999_990_000 + round(1e9 * sample / rate), 10**9)
+        moment = datetime(2024, 2, 1, 23, 59, 59) + timedelta(seconds=seconds)
+        texts.append(moment.strftime(form.format(f"{nanoseconds:09}"[:decimals])))
+    return texts
+
+
+STAMPED = {
+    "ISO": "time,A,B\n" + rows(stamps("%Y-%m-%dT%H:%M:%S.{}+01:00", 9), *VALUES, form="{}"),
+    "no titles": rows(stamps("%H:%M:%S.{}", 7), *VALUES, form="{}"),
+    "two columns": "date time A B\n"
+    + rows(stamps("%Y-%m-%d %H:%M:%S.{}", 7), *VALUES, form="{}", separator=" "),
+    "after a count": "n,when,A,B\n"
+    + rows(range(60), stamps("%m/%d/%Y %I:%M:%S.{} %p", 7), *VALUES, form="{}"),
+    "decimal commas": "Zeit;A;B\n"
+    + rows(stamps("%d/%m/%Y %H:%M:%S.{}", 7), *VALUES, form="{}", separator=";").replace(".", ","),
+    "LabVIEW": "waveform\t[0]\t[1]\nt0\t01/02/2024  23:59:59.999990\t01/02/2024  23:59:59.999990\n"
+    "delta t\t5.000000E-7\t5.000000E-7\n\ntime\tY[0]\tY[1]\n"
+    + rows(stamps("%d/%m/%Y  %H:%M:%S.{}", 6), *VALUES, form="{}", separator="\t"),
+    "seconds since 1970": "timestamp,A,B\n" + rows(1.7e9 + TIMES, *VALUES, form="{:.7f}"),
+    "a start since 1970": "Start time,1700000000\nfs,2e6\nA,B\n" + UNTIMED,
+}
+
+
+@pytest.mark.parametrize("form", STAMPED)
+def test_times_of_a_wall_clock(tmp_path, form):
+    assert_holds(read(tmp_path / "a.csv", STAMPED[form]), (2e6, 0))
+    assert "first sample is taken as time zero" in channels_of(tmp_path / "a.csv")[0].assumptions[0]
+
+
+@pytest.mark.parametrize("rate", [1.2e6, 2.048e6, 2.5e6, 3e6])
+def test_a_far_origin_or_coarse_stamps_do_not_round_the_rate(tmp_path, rate):
+    values = np.resize(VALUES[0], 8000)
+    unix = [f"{1.7e9 + sample / rate:.6f}" for sample in range(8000)]
+    for times in (unix, stamps("%H:%M:%S.{}", 6, rate, 8000)):
+        (channel,) = channels_of(tmp_path / "a.csv", "time,A\n" + rows(times, values, form="{}"))
+        assert channel.clock == (rate, 0)
+
+
+@pytest.mark.parametrize("rate", [9.6e6, 12e6, 12.5e6, 15e6, 48e6])
+def test_times_that_change_only_a_few_times(tmp_path, rate):
+    times = [f"{sample / rate:.4f}" for sample in range(round(2.6e-4 * rate))]
+    text = "time,A\n" + rows(times, np.resize(VALUES[0], len(times)), form="{}")
+    assert channels_of(tmp_path / "a.csv", text)[0].clock == (rate, pytest.approx(0, abs=1.01 / rate))
+
+
+def test_times_that_change_once_give_no_rate(tmp_path):
+    text = "time,A\n" + rows([f"{sample / 6e5:.4f}" for sample in range(60)], VALUES[0], form="{}")
+    with pytest.raises(lwot.InputError, match="too few digits"):
+        channels_of(tmp_path / "a.csv", text)[0].sure_rate()
+    assert channels_of(tmp_path / "a.csv", "fs,6e5\n" + text)[0].sure_rate() == 6e5
+
+
+def test_stamps_that_give_no_rate_leave_it_to_the_manifest(tmp_path):
+    exact = stamps("%H:%M:%S.{}", 7, count=70)
+    for times, reason in (
+        (stamps("%H:%M:%S.{}", 5), "too few decimals"),
+        (exact[:30] + exact[40:], "uneven"),
+    ):
+        first, _ = channels_of(tmp_path / "a.csv", "time,A,B\n" + rows(times, *VALUES, form="{}"))
+        np.testing.assert_allclose(first.values(), VALUES[0], rtol=1e-6)
+        with pytest.raises(lwot.InputError, match=f"{reason}.*sampling_rate"):
+            first.sure_rate()
+
+
+def test_stamps_in_a_sheet(tmp_path):
+    table = [[datetime(2024, 2, 1, 9, 30), *row] for row in VALUES.T]
+    write_workbook(tmp_path / "a.xlsx", {"Data": [["dt", 5e-7], ["Time", "A", "B"], *table]})
+    assert_holds(read(tmp_path / "a.xlsx"), (2e6, 0))
 
 
 def test_a_column_with_no_title_costs_the_others_nothing(tmp_path):
@@ -148,8 +252,10 @@ def grouped(separator, thousands, decimals=0):
         ("Time (s)\n" + rows(TIMES), "no signal"),
         ("index,a\n" + rows(np.delete(range(61), 30), VALUES[0]), "31 follows 29"),
         ("t,a (?V),b\n" + TIMED, "garbled"),
+        (STAMPED["LabVIEW"] + "Mean\t0.1\t0.2\nMax\t2.1\t2.2\n", "line 66 is 'Mean"),
+        ("fs,2e6\n" + rows([""] * 60, *VALUES, form="{}") + "Total,0.1,0.2\n", "line 62 is 'Total"),
     ],
-    ids=range(21),
+    ids=range(23),
 )
 def test_numbers_that_would_be_misread_are_refused(tmp_path, text, message):
     with pytest.raises(lwot.InputError, match=message):

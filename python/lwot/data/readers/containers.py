@@ -17,15 +17,22 @@ from .channel import Channel, Clock
 from .fields import meaning_of
 from .scopes import Place
 
+_PARTS_OF_COMPLEX = (("r", "i"), ("re", "im"), ("real", "imag"))
+
 
 def read_npy(path: Path) -> list[Channel]:
-    return channels_of_arrays({("",): np.load(path, mmap_mode="r", allow_pickle=False)})
+    array = np.load(path, mmap_mode="r", allow_pickle=False)
+    return channels_of_arrays(_columns((), array) if array.dtype.names else {("",): array})
 
 
 def read_npz(path: Path) -> list[Channel]:
     check_unpacked_size(path)
     with np.load(path, allow_pickle=False) as arrays:
-        return channels_of_arrays({tuple(name.split("/")): _text_or_array(arrays[name]) for name in arrays})
+        entries: dict[Place, Any] = {}
+        for name, array in arrays.items():
+            place = tuple(name.split("/"))
+            entries |= _columns(place, array) if array.dtype.names else {place: _text_or_array(array)}
+    return channels_of_arrays(entries)
 
 
 def read_hdf5(path: Path, closing: ExitStack) -> list[Channel]:
@@ -43,11 +50,35 @@ def read_hdf5(path: Path, closing: ExitStack) -> list[Channel]:
         if isinstance(entry, h5py.Dataset) and entry.shape is not None:
             check_is_inside(entry)
             is_text = math.prod(entry.shape) == 1 and h5py.check_string_dtype(entry.dtype)
-            entries[place] = _text_or_array(np.asarray(entry[()])) if is_text else entry
+            if entry.dtype.names:
+                entries.update(_columns(place, entry))
+            else:
+                entries[place] = _text_or_array(np.asarray(entry[()])) if is_text else entry
 
     visit("", file)
     file.visititems(visit)
     return channels_of_arrays(entries, attributes)
+
+
+def _columns(place: Place, table: Any) -> dict[Place, Any]:
+    """A table with named columns is like a group of arrays. Complex numbers are stored as such tables too."""
+    if table.dtype.names in _PARTS_OF_COMPLEX:
+        return {}
+    return {(*place, name): _Column(table, name) for name in table.dtype.names}
+
+
+class _Column:
+    """As an array that is read when it is wanted."""
+
+    def __init__(self, table: Any, name: str) -> None:
+        self._table = table
+        self._name = name
+        self.shape = table.shape + table.dtype[name].shape
+        self.dtype = table.dtype[name].base
+
+    def __getitem__(self, index: tuple) -> NDArray:
+        axes = len(self._table.shape)
+        return np.asarray(self._table[index[:axes]][self._name])[(..., *index[axes:])]
 
 
 def _text_or_array(array: NDArray) -> str | NDArray:

@@ -22,6 +22,7 @@ _NO_VALUE = re.compile(r"[+-]?(nan|inf(inity)?|∞)|n/?a|null|#[\w/]+[!?]|#n/a",
 _DIGITS_AND_MARKS = re.compile(r"[\s.,;|'’()+-]*\d[\d\s.,;|'’()eE+-]*")
 _WITH_UNIT = re.compile(r"[+-]?[\d.,]+([eE][+-]?\d+)?\s*[mµμun]?[sV]")
 _DATE = re.compile(r"\d+-\d+-\d+|\d+\.\d+\.\d+")
+_STAMP = re.compile(r"\d:\d+:\d")  # a time of day, with or without its date
 _THOUSANDS = re.compile(r"(?<![\d.,])[1-9]\d{0,2}[.,'’\s]\d{3}(?![\deE])")
 
 
@@ -68,11 +69,16 @@ class Layout(NamedTuple):
 
     @property
     def has_header_beside(self) -> bool:
-        """Some Tektronix scopes put the header in the first columns, beside the first rows."""
+        """Some Tektronix scopes put each channel's header in the columns before it, beside the first rows."""
         return self.columns[0] > 1
 
     def data_cells(self, cells: list[str]) -> list[str]:
         return [cells[column] if column < len(cells) else "" for column in self.columns]
+
+    def cells_beside(self, line: str) -> list[str]:
+        """Those before the last number, with the numbers left blank."""
+        cells = self.dialect.cells(line)[: self.columns[-1]]
+        return ["" if column in self.columns else cell for column, cell in enumerate(cells)]
 
     def is_row(self, line: str) -> bool:
         return _is_row(self, _shape(line))
@@ -81,9 +87,11 @@ class Layout(NamedTuple):
 @lru_cache(maxsize=64)
 def _is_row(layout: Layout, line: str) -> bool:
     first = layout.columns[0]
-    if tuple(column for column in layout.dialect.numbered(line) if column >= first) != layout.columns:
-        return False
-    return layout.has_header_beside or not any(layout.dialect.cells(line)[:first])
+    numbered = layout.dialect.numbered(line)
+    if layout.has_header_beside:
+        return set(numbered) >= set(layout.columns) and numbered[-1] == layout.columns[-1]
+    before = layout.dialect.cells(line)[:first]
+    return numbered == layout.columns and all(not cell or _STAMP.search(cell) for cell in before)
 
 
 def _shape(line: str) -> str:

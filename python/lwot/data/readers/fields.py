@@ -24,7 +24,9 @@ class Meaning(enum.Enum):
     )
     START = r"t0|tstart|starttime|(h|horiz|wfstart)offset"
     BARE_START = r"start"  # Rigol's is a time, but Keysight's is a sample's number, beside XOrg
-    TRIGGER_SAMPLE = r"zeroindex|trigger(point|sample|index)|ptoff|pretrigger(samples|points)"
+    TRIGGER_SAMPLE = (
+        r"zeroindex|trigger(point|sample|index|address)|ptoff|pretrigger(samples|points)|presamplecount"
+    )
     # To an oscilloscope x is time, and to a scanner it is a position.
     X_STEP = r"deltax|x(inc|incr|increment|interval)"
     X_START = r"x0|x(start|org|origin|zero)"

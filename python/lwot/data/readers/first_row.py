@@ -12,10 +12,11 @@ from .times import names_time
 MOST_HEADER_LINES = 20_000
 
 
-def first_row(content: bytes, layout: Layout) -> int:
-    """Its offset."""
+def first_row(content: bytes, layout: Layout) -> tuple[int, int]:
+    """The offsets of the header's end and of the first row. Rows that hold only a time may lie between."""
     above: tuple[str, ...] = ()  # the last two lines
     offset_above = 0
+    heading_end = None
     for offset, line in islice(lines_from(content, 0), MOST_HEADER_LINES):
         if layout.is_row(line) and not _numbers_the_columns(content, offset, layout):
             if above and _is_wider_row(above[-1], layout):
@@ -25,10 +26,24 @@ def first_row(content: bytes, layout: Layout) -> int:
                 )
             if above and _is_spoilt_row(above, layout):
                 raise bad_line(content, offset_above, layout)
-            return offset
+            return heading_end or offset, offset
+        if above and _is_time_alone(line, above, layout):
+            heading_end = heading_end or offset
+            continue
+        heading_end = None
         above = (*above[-1:], line)
         offset_above = offset
     raise InputError(f"no line near its start is a row of numbers alone: one is '{above[-1][:80]}'")
+
+
+@lru_cache(maxsize=64)
+def _is_time_alone(line: str, above: tuple[str, ...], layout: Layout) -> bool:
+    """As when a scope's screen starts before its record. Later rows have times too, so nothing shifts."""
+    dialect = layout.dialect
+    first, *others = layout.data_cells(dialect.cells(line))
+    if not others or any(others) or not dialect.is_number(first):
+        return False
+    return any(names_time(layout.data_cells(dialect.cells(titles))[0]) for titles in above)
 
 
 def _numbers_the_columns(content: bytes, offset: int, layout: Layout) -> bool:

@@ -99,7 +99,18 @@ class Scopes:
             if size <= _MOST_FIELD_VALUES and meaning_of(name) in (*_RATES, Meaning.START):
                 self._add_field(place, entry)
                 return
+        elif size <= MOST_SAMPLES and _is_matrix_of_times(name, entry):
+            self._add_times_of_each_channel(place, name, entry, unit)
+            return
         self.signals[place] = entry
+
+    def _add_times_of_each_channel(self, place: Place, name: str, entry: Any, unit: str | None) -> None:
+        """They time the signals only if they are all alike."""
+        vectors = _along_longest_axis(entry)
+        if (vectors == vectors[0]).all():
+            self._times[_group_of(place)].append(TimeVector(name, vectors[0], unit))
+        else:
+            self._keep(_group_of(place), Field(name))
 
     def _add_field(self, place: Place, entry: Any) -> None:
         name = _own_name(place)
@@ -138,6 +149,19 @@ class Scopes:
                         self._keep(host, Field("/".join((*group, field.name))))
 
 
+def _is_matrix_of_times(name: str, entry: Any) -> bool:
+    """Unlike one named time_series, say, whose first column alone is time."""
+    if not names_time(name):
+        return False
+    longest = np.argmax(entry.shape)
+    last = tuple(slice(None) if axis == longest else size - 1 for axis, size in enumerate(entry.shape))
+    return rises(entry[last]) and all(map(rises, _along_longest_axis(entry)))
+
+
+def _along_longest_axis(entry: Any) -> NDArray:
+    return np.moveaxis(entry[()], np.argmax(entry.shape), -1).reshape(-1, max(entry.shape))
+
+
 def _states_rate(fields: list[Field]) -> bool:
     return any(field.meaning in _RATES for field in fields)
 
@@ -148,7 +172,7 @@ def _units(values: Mapping[Place, Any]) -> dict[tuple[Place, str], str]:
         if not isinstance(value, str) or not value.strip():
             continue
         if plain_name(place[-1]) in ("unit", "units", "unitstring") and len(place) > 1:
-            units[_key(place[:-1])] = value
+            units[_key(place[:-1])] = value.partition(" since ")[0]  # netCDF's times count from a date
         elif sibling := _UNIT_OF_SIBLING.fullmatch(place[-1]):
             units[_key((*place[:-1], sibling[1]))] = value
     return units

@@ -15,12 +15,15 @@ from .channel import Channel
 from .dialect import Dialect, Layout, bad_line, layout_of, lines_from
 from .fields import meaning_of
 from .first_row import first_row
+from .stamps import timed_by_stamps
 from .table import channels_of_table
 from .titles import Heading, heading_of
 
 _HEAD_BYTES = 2**16
 _BESIDE_BYTES = 4096
+_LAST_BYTES = 4000
 _MINUS = "−".encode()
+_WORDED_LINE = re.compile(rb'\n("?[A-Za-z][^\r\n]*)')
 _COMMA_BETWEEN_DIGITS = re.compile(rb"\d,\d")
 _ONLY_A_DECIMAL_COMMA = re.compile(rb",0\d|-0,|\d[eE]")
 # What a thousands separator could not be: one after a zero or four digits, or before other than three.
@@ -46,11 +49,11 @@ def channels_of_text(content: bytes, points_are_decimal: bool = False) -> list[C
     layout = layout_of(content)
     if layout == Layout(Dialect(";", ","), (0,)):
         layout = _one_column_or_two(content, layout)
-    offset = first_row(content, layout)
+    heading_end, offset = first_row(content, layout)
     beside = b""
     if layout.has_header_beside:
         beside = content[offset : offset + _BESIDE_BYTES]
-    heading = heading_of(content[:offset], beside, layout)
+    heading = heading_of(content[:heading_end], beside, layout)
 
     is_whole = content.endswith((b"\n", b"\r"))
     whole = content if is_whole else content + b"\n"
@@ -58,13 +61,16 @@ def channels_of_text(content: bytes, points_are_decimal: bool = False) -> list[C
     if table is None:
         raise bad_line(content, rows, layout)
     table = table[:, :rows]
+    if layout.columns[0] == 1:
+        _check_for_totals(content, offset, layout)
     if not is_whole:
-        last_lines = list(lines_from(content, max(offset, len(content) - 4000)))[1:]
+        last_lines = list(lines_from(content, max(offset, len(content) - _LAST_BYTES)))[1:]
         check_last_number([layout.data_cells(layout.dialect.cells(line))[-1] for _, line in last_lines])
     _check_commas(content, offset, layout, heading, table)
     if not (points_are_decimal and layout.dialect.decimal == "."):
         _check_thousands(content, offset, layout.dialect.decimal, table)
-    return channels_of_table(table, heading.titles, heading.header)
+    channels = channels_of_table(table, heading.titles, heading.header)
+    return timed_by_stamps(channels, content, offset, layout)
 
 
 def check_last_number(cells: list[str]) -> None:
@@ -74,6 +80,13 @@ def check_last_number(cells: list[str]) -> None:
         raise InputError(
             f"it is cut short: it ends in '{cells[-1]}', which has fewer digits than the rows above"
         )
+
+
+def _check_for_totals(content: bytes, offset: int, layout: Layout) -> None:
+    """The parser skips a first column of stamps or blanks, and would take "Total,1.5" for a sample."""
+    worded = _WORDED_LINE.search(content, max(offset, len(content) - _LAST_BYTES))
+    if worded and not layout.is_row(worded[1].decode(errors="replace")):
+        raise bad_line(content, worded.start(1), layout)
 
 
 def _one_column_or_two(content: bytes, one_column: Layout) -> Layout:
@@ -86,8 +99,8 @@ def _one_column_or_two(content: bytes, one_column: Layout) -> Layout:
         return Layout(two_columns.dialect, (0,))
     if _ONLY_A_DECIMAL_COMMA.search(content, middle):
         return one_column
-    offset = first_row(content, one_column)
-    titles = heading_of(content[:offset], b"", two_columns).titles
+    heading_end, offset = first_row(content, one_column)
+    titles = heading_of(content[:heading_end], b"", two_columns).titles
     if titles[1].name and not scale_of(titles[1].name, "voltage"):
         return two_columns
     _, line = next(lines_from(content, offset))

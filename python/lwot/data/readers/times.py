@@ -42,6 +42,11 @@ def rises(column: NDArray, least: int = 3) -> bool:
     return bool(ups >= least and ups > 12 * downs)
 
 
+def is_too_coarse(times: NDArray) -> bool:
+    """Times that were rounded until they change only once allow almost any rate."""
+    return len(times) > 2 and bool(np.count_nonzero(times[1:] != times[:-1]) < 2)
+
+
 def clock_of_times(times: NDArray, stated_rate: float | None = None) -> Clock:
     """The line through a column of seconds, which may have been rounded until its steps repeat.
 
@@ -65,8 +70,7 @@ def _clock_of_coarse_times(times: NDArray, mean_step: float, stated_rate: float 
     if not np.isfinite(times).all():
         raise InputError(f"its time at sample {np.argmin(np.isfinite(times)) + 1} is not a number")
     quanta = _last_places(times)
-    weights = 1 / np.maximum(quanta, 0.05 * mean_step)
-    step, start = np.polyfit(np.arange(len(times)), times, 1, w=weights)
+    step, start = _fitted_line(times, 1 / np.maximum(quanta, 0.05 * mean_step))
     # A column that is exact but for a missing row also looks rounded to its step.
     gaps = np.diff(times)
     if stated_rate and abs(stated_rate * step - 1) < 0.1:
@@ -90,6 +94,18 @@ def _clock_of_coarse_times(times: NDArray, mean_step: float, stated_rate: float 
         f"it is unevenly sampled: sample {sample + 1} comes {gaps[sample - 1]:.3g} s "
         f"after the one before, and the mean step is {step:.3g} s"
     )
+
+
+def _fitted_line(times: NDArray, weights: NDArray) -> tuple[float, float]:
+    """Its step and start. A rounded time is truest where it changes, so long repeats do not tilt the line."""
+    elapsed = times - times[0]
+    changes = np.flatnonzero(np.diff(times))
+    if len(changes) < 2:
+        step, start = np.polyfit(np.arange(len(times)), elapsed, 1, w=weights)
+    else:
+        halfway = (elapsed[changes] + elapsed[changes + 1]) / 2
+        step, start = np.polyfit(changes + 0.5, halfway, 1, w=weights[changes])
+    return step, times[0] + start
 
 
 def _starts(times: NDArray, step: float) -> NDArray:
@@ -120,7 +136,8 @@ def _last_places(times: NDArray) -> NDArray:
 
     It is found for each power of ten, so that it suits fixed decimals, significant digits, and LabVIEW's mix.
     """
-    quanta = np.abs(times) * 2.4e-7  # they may have passed through float32
+    # They may have passed through float32, but whatever rounded them left gaps about as wide as its steps.
+    quanta = np.minimum(np.abs(times) * 2.4e-7, 2 * np.diff(times).max())
     decades = np.floor(np.log10(np.maximum(np.abs(times), 1e-30)))
     quantum = np.inf
     for decade in np.unique(decades[times != 0])[::-1]:
@@ -132,10 +149,12 @@ def _last_places(times: NDArray) -> NDArray:
 
 
 def _last_place(times: NDArray, leading_place: float) -> float:
+    gaps = np.abs(np.diff(times))
+    widest_place = 1.01 * gaps[gaps > 0].min(initial=np.inf)
     for digits in range(10):
         place = leading_place * 10.0**-digits
         units = times / place
-        if np.abs(units - units.round()).max() < 1e-4:
+        if place <= widest_place and np.abs(units - units.round()).max() < 1e-4:
             return place
     return 0.0
 

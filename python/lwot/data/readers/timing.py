@@ -12,11 +12,14 @@ from ...errors import InputError
 from ..units import in_own_unit, scale_of, show_hertz
 from .channel import Channel, Clock
 from .fields import Field, Header, Meaning
-from .times import clock_of_times, is_index, names_index, rate_of_step, rises, rounded
+from .times import clock_of_times, is_index, is_too_coarse, names_index, rate_of_step, rises, rounded
 
 # Below this rate, numbers with no unit are likelier to be in ms, µs or MHz than in seconds or Hz.
 LEAST_LIKELY_RATE = 40e3
 _MOST_RATE_OF_MILLISECONDS = 125e3  # what 125 MHz looks like if its times are in ms
+
+WALL_CLOCK = "The times are those of a wall clock, so the first sample is taken as time zero."
+_LEAST_DATE = 1e9  # seconds since 1970, or since LabVIEW's 1904
 
 _TIME_SCALES = (1.0, 1e-3, 1e-6, 1e-9)
 _X_AXIS = (Meaning.X_STEP, Meaning.X_START, Meaning.X_UNIT)
@@ -40,14 +43,18 @@ class Timing(NamedTuple):
 
     def channel(self, name: str, samples: int, fetch: Callable[[], ArrayLike], unit: str | None) -> Channel:
         assumptions = self.assumptions
-        if self.unknown_fields and not self.knows_zero:
+        clock = self.clock
+        if clock.start > _LEAST_DATE and not self.rate_doubt:
+            clock = Clock(clock.rate)
+            assumptions += (WALL_CLOCK,)
+        elif self.unknown_fields and not self.knows_zero:
             names = ", ".join(self.unknown_fields[:_MOST_NAMES])
             more = ", ..." if len(self.unknown_fields) > _MOST_NAMES else ""
             assumptions += (
                 f"The header has fields that lwot does not know ({names}{more}) and no time zero that it "
                 "knows, so the first sample is taken as time zero.",
             )
-        return Channel(name, samples, fetch, self.clock, unit, assumptions, self.rate_doubt, self.fault)
+        return Channel(name, samples, fetch, clock, unit, assumptions, self.rate_doubt, self.fault)
 
 
 @lru_cache(maxsize=256)
@@ -64,13 +71,13 @@ def stated_timing(header: Header) -> Timing:
     rate = timing.clock.rate
 
     start = header.first(Meaning.X_START, Meaning.START, Meaning.BARE_START)
-    if start:
+    trigger_sample = header.number(Meaning.TRIGGER_SAMPLE)
+    if start and (start.numbers[0] or not trigger_sample):  # a start of 0 is often just a default
         # Beside a rate in an unknown unit, a start is in seconds, or else in the unit that matches.
         is_in_seconds = start.has_unit or abs(start.numbers[0] * (rate or 0)) < 0.01
         if timing.rate_doubt and is_in_seconds:
             rate = None
         return timing._replace(clock=Clock(rate, start.numbers[0]), knows_zero=True)
-    trigger_sample = header.number(Meaning.TRIGGER_SAMPLE)
     return timing if trigger_sample is None else _later_by(timing, -trigger_sample)
 
 
@@ -107,6 +114,8 @@ def timing_of_times(header: Header, times: NDArray, unit: str | None) -> Timing:
     clock = clock_of_times(times if scale in (None, 1) else times * scale, stated.trusted_rate)
     rate = clock.rate or 0.0
     timing = Timing(clock, knows_zero=True)
+    if rate != stated.trusted_rate and is_too_coarse(times):
+        return timing._replace(rate_doubt="its times have too few digits to give a rate")
     if scale is None and rate < LEAST_LIKELY_RATE:
         doubt = f"its times have no unit, and as seconds they would give a rate of only {show_hertz(rate)}"
         return timing._replace(rate_doubt=doubt)
@@ -126,8 +135,10 @@ def timing_of_times(header: Header, times: NDArray, unit: str | None) -> Timing:
 
 
 def timing_of_index(header: Header, first: float, counts_from_zero: bool = False) -> Timing:
-    """From sample numbers. If they start at neither 0 nor 1, they count from the header's start."""
+    """Negative sample numbers count from the trigger, and those above 1 from the header's start."""
     stated = stated_timing(header)
+    if first < 0:
+        stated = stated._replace(clock=Clock(stated.clock.rate))
     if first == 0 or (first == 1 and not counts_from_zero):
         return stated
     return _later_by(stated, first)
@@ -155,6 +166,8 @@ def _stated_rate(header: Header) -> Timing:
         field for field in header.fields if field.meaning in (Meaning.RATE, Meaning.STEP, Meaning.X_STEP)
     ]
     believed = [field for field in fields if field.has_unit or _rate(field) >= LEAST_LIKELY_RATE]
+    # A slow one beside a fast one is likelier to be the record's length, or the time between records.
+    believed.sort(key=lambda field: _rate(field) < LEAST_LIKELY_RATE)
     if not fields:
         return Timing()
     if not believed:
@@ -165,7 +178,10 @@ def _stated_rate(header: Header) -> Timing:
     if rate <= 0:
         raise InputError(f"its {believed[0].name} is {believed[0].numbers[0]:g}: expected a positive number")
     timing = Timing(Clock(rate))
-    rival = next((field for field in believed if not _agree(_rate(field), rate)), None)
+    others = [
+        field for field in believed if field.name != believed[0].name
+    ]  # a group may override its parent
+    rival = next((field for field in others if not _agree(_rate(field), rate)), None)
     if rival:
         return timing.assuming(
             f"The header's {believed[0].name} gives a rate of {show_hertz(rate)}, and its {rival.name} "

@@ -52,7 +52,7 @@ def heading_of(above: bytes, beside: bytes, layout: Layout) -> Heading:
             is_beside_titles = column not in titled and len(row) > layout.columns[-1]
             if not (is_beside_titles and (meaning_of(cell) or "=" in cell or _VALUE.fullmatch(cell))):
                 row[column] = ""
-    cells += [layout.dialect.cells(line)[: layout.columns[0]] for line in _text(beside).splitlines()]
+    cells += [layout.cells_beside(line) for line in _text(beside).splitlines()]
     fields: list[Field] = []
     for field in _fields(cells, layout.dialect):
         keep(fields, field)
@@ -76,6 +76,9 @@ def _title_cells(line: str, layout: Layout) -> list[str]:
     if layout.dialect.separator != " " and len(layout.columns) > 1:
         return cells
     width = layout.columns[-1] + 1
+    aligned = re.split(r"\t|  ", line.strip())
+    if len(aligned) == width > 1:  # and then titles may have commas too
+        return [title.strip('" ') for title in aligned]
     field_cells = _field_cells(line, layout)
     if len(field_cells) >= width:
         return field_cells
@@ -106,6 +109,9 @@ def _title(cell: str) -> Title:
     name, unit = split_unit(cell)
     if unit is None and (ending := re.fullmatch(r"(.+?)(?:\s*,\s*|(?<=\d))([mµμu]?V|[mµμun]?s)", cell)):
         return Title(cell, ending[2], cell)  # "Time, ms", or Rigol's "CH1mV"
+    volts = [part for part in _BRACKETED.findall(cell) if scale_of(part, "voltage")]
+    if volts and not _is_unit(unit or ""):
+        return Title(cell, volts[0].strip("()[]"), cell)  # COMSOL's "Electric potential (mV), Point: 1"
     return Title(name, unit, cell)
 
 

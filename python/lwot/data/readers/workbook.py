@@ -12,7 +12,8 @@ from .channel import Channel
 from .text import channels_of_text
 
 _LEAST_ROWS = 16  # of numbers; beside a sheet with so many, one with fewer holds notes
-_ROW_OF_NUMBERS = re.compile(rb"(?m)^\t*[-+]?[.,]?\d[\d.,eE+-]*(\t|$)")
+_STAMP = rb"[^\t\n]*\d:\d\d:\d\d[^\t\n]*\t"
+_ROW_OF_NUMBERS = re.compile(rb"(?m)^\t*(?:%b){0,2}[-+]?[.,]?\d[\d.,eE+-]*(?:\t|$)" % _STAMP)
 _FIELD_BREAKS = re.compile(r'[\t\r\n"]')
 
 
