@@ -335,6 +335,30 @@ def test_a_fleet_keeps_added_baselines_and_marks_a_failed_target_as_stale(run):
     assert baselines_of(model) == baselines
 
 
+def test_targets_with_one_stem_keep_their_names_and_their_added_baselines(run):
+    for folder in ("north", "south"):
+        Path(folder).mkdir()
+        shutil.copy("healthy.npz", f"{folder}/data.npz")
+    line = "fleet source.h5 --steps 4 -o out"
+    run(f"{line} north/data.npz")
+    run(f"baseline out/structures/data.safetensors {accept('warm')}")
+    baselines = baselines_of("out/structures/data.safetensors")
+    assert_refused(run, f"{line} north/data.npz south/data.npz", "is now named north-data")
+
+    Path("out/structures/data.safetensors").rename("out/structures/north-data.safetensors")
+    for targets in ("south/data.npz healthy.npz north/data.npz", "north/data.npz"):
+        run(f"{line} {targets}")
+        models = {path.stem: baselines_of(path) for path in Path("out/structures").glob("*.safetensors")}
+        assert models.keys() == {"north-data", "south-data", "healthy"}
+        assert models["north-data"] == baselines > models["south-data"]
+
+
+def test_tables_whose_names_differ_after_a_point_have_a_report_each(run):
+    for month in ("january", "february"):
+        run(f"predict m warm.npz -o panel.{month}")
+    assert sorted(map(str, Path().glob("*.html"))) == ["panel.february.html", "panel.january.html"]
+
+
 def test_a_journal_of_another_kind_gets_one_line(run):
     import optuna
 

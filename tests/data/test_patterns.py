@@ -317,6 +317,15 @@ def test_one_fault_in_many_files_is_not_listed_for_each():
         imported()
 
 
+def test_a_fault_in_every_row_of_a_log_does_not_flood_the_terminal():
+    visits("v/2026-01-05")
+    rig("v/{date}/A{actuator}.csv")
+    write("log.csv", "time,temperature", *["05/01/2026 09:30,20"] * 1000)
+    with pytest.raises(lwot.InputError, match="900 more faults follow") as error:
+        imported(logs=["log.csv"])
+    assert len(str(error.value).splitlines()) == 101
+
+
 def test_a_file_with_braces_in_its_name_is_no_pattern():
     scope("{record}.csv")
     write("m.csv", "file,channel,record,actuator,sensor", "{record}.csv,CH2,a,1,2")

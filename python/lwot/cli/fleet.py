@@ -1,5 +1,6 @@
 """The command that adapts one source to many structures."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -45,7 +46,7 @@ def fleet(
 ) -> None:
     """Adapt a source to many targets, and rank them by need of inspection. It goes on if interrupted."""
     from ..parts import Runner, discard_parts
-    from ..report.fleet_files import StructureFiles
+    from ..report.fleet_files import StructureFiles, has_model
     from ..report.page import REPORT, write_page
     from ..report.pages import fleet_page, fleet_row
     from ..shm.fleet import train_fleet
@@ -61,7 +62,7 @@ def fleet(
     structures = folder / "structures"
     make_folder(structures)
     check_output(folder / "fleet.html", REPORT, force=force)
-    paths = short_names(targets)
+    paths = short_names(targets, in_use=partial(has_model, structures))
     jobs = {}
     failures = {}
     files = {}
@@ -74,6 +75,7 @@ def fleet(
             failures[name] = str(error)
         files[name] = StructureFiles(structures, name, label_names, not chosen.is_paper, force)
         files[name].check(source, *targets)
+        files[name].check_no_model_is_left_behind(path, paths)
 
     rows = []
     with progress_bar("Training") as progress:

@@ -46,9 +46,12 @@ def predict(
     if output:
         if output.suffix.lower() == ".html":
             raise InputError(f"cannot write {output}: -o names the table, and the report goes beside it")
-        check_output(output, predictions.predictions_kind(loaded.scale.names), model, *data, force=force)
+        kind = predictions.predictions_kind(loaded.scale.names)
+        check_output(output, kind, model, *data, force=force)
         if report:
-            page = output.with_suffix(".html")
+            # What follows the point in panel.january is part of the name.
+            stem = output.stem if output.suffix.lower() in kind.suffixes else output.name
+            page = output.with_name(f"{stem}.html")
             check_output(page, REPORT, model, *data, force=force)
     with progress_bar("Predicting") as progress:
         history = follow(loaded, short_names(data), progress)

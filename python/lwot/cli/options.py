@@ -2,6 +2,8 @@
 
 import dataclasses
 import os
+from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -59,6 +61,9 @@ Scheduler = Annotated[
     str | None, Option(metavar="ADDRESS", help="Of a Dask cluster, to spread the work over.")
 ]
 
+_MOST_FOLDERS_IN_NAME = 4
+_LONGEST_NAME = 200  # in bytes, which leaves a file's name room for its ending
+
 
 def chosen_recipe(name: str, steps: int | None) -> "Recipe":
     from ..shm.recipes import find_recipe
@@ -76,13 +81,29 @@ def make_folder(folder: Path) -> None:
         raise InputError(f"cannot write in {folder}: it is read-only")
 
 
-def short_names(paths: list[Path]) -> dict[str, Path]:
-    """Their stems, numbered if any are alike. A file that is given twice counts once."""
+def short_names(paths: list[Path], in_use: Callable[[str], bool] = lambda name: False) -> dict[str, Path]:
+    """Their stems; or for those that are alike, names such as "panel7-data" that do not depend on order.
+
+    A longer name that is `in_use` is kept. A file that is given twice counts once.
+    """
     paths = list({path.resolve(): path for path in paths}.values())
-    are_distinct = len({path.stem.casefold() for path in paths}) == len(paths)
-    return {
-        path.stem if are_distinct else f"{number}-{path.stem}": path for number, path in enumerate(paths, 1)
-    }
+    choices = [[path.stem, *_longer_names(path)] for path in paths]
+    files_with = Counter(name.casefold() for names in choices for name in names)
+    named = {}
+    for number, (path, names) in enumerate(zip(paths, choices, strict=True), 1):
+        distinct = [name for name in names if files_with[name.casefold()] == 1]
+        shortest = distinct[0] if distinct else f"{number}-{path.stem}"
+        named[next(filter(in_use, reversed(distinct)), shortest)] = path
+    return named
+
+
+def _longer_names(path: Path) -> list[str]:
+    """With ever more of its folders, and then with its extension."""
+    folders = [folder for folder in path.absolute().parent.parts[1:] if folder != ".."]
+    depths = range(1, min(len(folders), _MOST_FOLDERS_IN_NAME) + 1)
+    names = ["-".join([*folders[-depth:], path.stem]) for depth in depths]
+    names = [name for name in names if len(os.fsencode(name)) <= _LONGEST_NAME]
+    return [*names, path.name] if path.suffix else names
 
 
 def printable(line: str) -> str:

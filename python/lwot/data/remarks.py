@@ -8,6 +8,7 @@ from ..errors import InputError
 
 _OF_A_ROW = re.compile(r"(.*?row \d+) \(.*?\)([,:] .*)")
 _MOST_ALIKE = 5
+_MOST_LISTED = 100
 
 
 class Remarks:
@@ -45,4 +46,6 @@ def condensed(faults: list[str]) -> list[str]:
         lines += group[:_MOST_ALIKE]
         if len(group) > _MOST_ALIKE:
             lines[-1] += f" (and so for {len(group) - _MOST_ALIKE:,} more files)"
-    return lines
+    if len(lines) > _MOST_LISTED:  # as when every row of a long log has the same fault
+        lines[_MOST_LISTED - 1] += f" (and {len(lines) - _MOST_LISTED:,} more faults follow)"
+    return lines[:_MOST_LISTED]

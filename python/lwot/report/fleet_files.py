@@ -1,6 +1,8 @@
 """The model, the table and the report of one structure of a fleet."""
 
-from collections.abc import Sequence
+import glob
+import re
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from ..data import Dataset
@@ -44,6 +46,21 @@ class StructureFiles:
                 stale_kind = UNCHANGED_MODEL if path == self._model else kind
                 check_output(_stale(path), stale_kind, *inputs, force=self._force)
 
+    def check_no_model_is_left_behind(self, target: Path, names: Collection[str]) -> None:
+        """A target's name grows once another has its stem, and its added baselines must follow it."""
+        if self._force or has_model(self._model.parent, self._name):
+            return
+        for earlier in self._model.parent.glob(f"*{glob.escape(target.stem)}*.safetensors"):
+            name = earlier.stem.removesuffix(".stale")
+            was_numbered = re.fullmatch(rf"\d+-{re.escape(target.stem)}", name)  # by version 0.2.0
+            is_old_name = name not in names and (was_numbered or self._name.endswith(f"-{name}"))
+            if is_old_name and (objection := objection_to_replacing(earlier, UNCHANGED_MODEL)):
+                raise InputError(
+                    f"{target} is now named {self._name}, and {earlier} may be its earlier model: "
+                    f"{objection}. Give that file the name of its structure, such as {self._model.name}, or "
+                    "go on without it with --force"
+                )
+
     def write(self, model: Model, records: Dataset) -> History:
         with locked(self._model):
             check_output(self._model, self._kinds[self._model], force=self._force)
@@ -75,6 +92,11 @@ class StructureFiles:
             if self._force:
                 return model
             raise
+
+
+def has_model(folder: Path, name: str) -> bool:
+    model = folder / f"{name}.safetensors"
+    return model.exists() or _stale(model).exists()
 
 
 def _stale(path: Path) -> Path:
