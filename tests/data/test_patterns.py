@@ -142,6 +142,7 @@ def test_names_give_records_times_and_temperatures(pattern, names, first, time, 
         ("2026-01-05T09-30-00+0200", "07:30"),
         ("20260105T093000-0500", "14:30"),
         ("20260105_0930-0002", "09:30"),
+        ("2026-01-05_0930+10", "09:30"),
         ("2026-01-05_0930_UTC-5", "14:30"),
         ("2026-01-05 09-30-00 PM", "21:30"),
         ("2026-01-05_0930_amplified", "09:30"),
@@ -166,12 +167,14 @@ def test_names_whose_order_is_in_doubt():
     assert "in order of name, and 'March' is the last" in imported()[1]
 
 
-@pytest.mark.parametrize("folder", ["{date}", "{record}"])
-def test_each_file_of_a_visit_may_have_its_own_time(folder):
+@pytest.mark.parametrize(
+    ("stamp", "gap"), [("{date}/{time}", "/"), ("{record}/{time}", "/"), ("{date}", "_"), ("{time}", "T")]
+)
+def test_each_file_of_a_visit_may_have_its_own_time(stamp, gap):
     for visit, day in enumerate(("2026-01-05", "2026-02-02")):
         for actuator in (1, 2, 3):
-            scope(f"v/{day}/A{actuator}_0930{15 * actuator}.csv", actuator, visit)
-    rig(f"v/{folder}/A{{actuator}}_{{time}}.csv")
+            scope(f"v/{day}{gap}0930{15 * actuator}_A{actuator}.csv", actuator, visit)
+    rig(f"v/{stamp}_A{{actuator}}.csv")
     data, _ = imported()
     assert_are_visits(data, 2)
     assert data.names.tolist() == ["2026-01-05", "2026-02-02"]

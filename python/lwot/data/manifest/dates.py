@@ -62,10 +62,10 @@ _DAY_IN_NAME = (
     r"|\d\d(?P<last>[-_.])\d\d(?P=last)(?:19|20)\d\d"
     rf"|\d\d?[-_. ]?{_MONTH}[-_. ]?(?:19|20)\d\d)"
 )
-# After a hyphen, four digits are a zone only in ISO's form, with its T. Otherwise they may count something.
 _CLOCK_IN_NAME = (
     r"(?:(?P<iso>T)|[_ -]?)\d\d(?P<mark>[-_.:h]?)\d\d(?:(?P=mark)\d\d)?(?: ?[ap]m)?"
-    r"(?:Z|[_ ]?UTC)?(?:(?:\+|(?<=UTC)-)\d\d?(?::?\d\d)?|(?(iso)-\d{4}|(?!)))?(?![\da-z])"
+    # Elsewhere than after UTC or in ISO's form, -0002 may count something, and +10 may be a temperature.
+    r"(?:Z|[_ ]?UTC(?:[+-]\d\d?(?::?\d\d)?)?|\+\d\d:?\d\d|(?(iso)(?:-\d{4}|\+\d\d)))?(?![\da-z])"
 )
 
 _ORDER_IN_TITLE = re.compile(r"(?<![a-z])(y+\W?m+\W?d+|d+\W?m+\W?y+|m+\W?d+\W?y+)", re.IGNORECASE)

@@ -177,8 +177,13 @@ def _unit_after(name: str, after: str, is_last: bool) -> str | None:
 
 
 def _without_clock(texts: Texts) -> Texts:
-    clock = {*CLOCK_PARTS, "time"} if is_time_of_day(texts.get("time", "")) else {*CLOCK_PARTS}
-    return {name: text for name, text in texts.items() if name not in clock}
+    kept = {name: text for name, text in texts.items() if name not in CLOCK_PARTS}
+    if is_time_of_day(kept.get("time", "")):
+        del kept["time"]
+    for name in kept.keys() & {"date", "time"}:  # either may hold both
+        if day := re.match(_DAY, kept[name], re.IGNORECASE):
+            kept[name] = day[0]
+    return kept
 
 
 def _literal(text: str) -> str:
