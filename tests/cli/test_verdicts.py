@@ -76,7 +76,9 @@ def test_repeats_of_an_odd_baseline_do_not_excuse_it(run, states):
     )
     lwot.data.save(first, "first.npz")
     assert "record 0, record 1." in run("train first.npz -o m1")
-    assert states("m1 cracked-again.npz") == ["damaged"]
+    lwot.data.save(first[2:], "sound.npz")
+    run("train sound.npz -o m2")
+    assert states("m1 cracked-again.npz") == states("m2 cracked-again.npz") != ["healthy"]
 
 
 @pytest.mark.parametrize(

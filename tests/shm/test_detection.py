@@ -55,6 +55,12 @@ def test_nor_is_a_large_one_whose_temperature_is_unknown(changes):
     assert True not in lwot.train(None, simulate(panel, 0, healthy=1)).predict(warm).damaged
 
 
+@pytest.mark.parametrize("gain", [0.1, 2.2, 37])
+def test_nor_is_one_that_another_amplifier_records(panel, healthy, gain):
+    warm = at(panel, (25, 50), healthy=6).changed(temperatures=None)
+    assert lwot.train(None, healthy).predict(warm.changed(signals=gain * warm.signals)).damaged == [None] * 6
+
+
 def test_a_pool_of_baselines_covers_its_range(panel):
     model = lwot.train(None, at(panel, (5, 35), healthy=24).changed(labels=None))
     assert model.predict(at(panel, (6, 34), healthy=30, seed=4)).damaged.count(False) >= 29

@@ -62,6 +62,17 @@ def test_a_slight_damage_among_the_first_baselines_is_named(clean, sound, detect
             assert hidden == []
 
 
+@pytest.mark.parametrize("dated", [False, True])
+def test_a_slight_damage_as_one_of_two_baselines_hides_no_other(clean, sound, detector, dated):
+    slight = np.flatnonzero(np.array(states(detector, clean, clean.signals)) == "changed")
+    assert len(slight) >= 3
+    for case in slight:
+        first = np.stack([sound, clean.signals[case]]) + noise(sound, 2, 3)
+        model = trained(clean, first, times=WEEKS[:2] if dated else None, temperatures=[20, 20])
+        assert "healthy" not in states(model, clean, np.delete(clean.signals, case, 0))
+        assert states(model, clean, clean.baselines) == ["healthy"]
+
+
 @pytest.mark.parametrize("order", [slice(None), slice(None, None, -1)])
 def test_a_chain_of_visits_is_judged_against_its_first(clean, sound, order):
     echo = clean.signals[clean.labels[:, 2].argmax()] - sound
@@ -80,6 +91,15 @@ def test_a_pair_that_is_blocked_is_never_healthy(clean, sound, detector, left):
     scattered = sound[~is_blocked[:, 0]][0] * sound[0].std() / sound[~is_blocked[:, 0]][0].std()
     signals = [np.where(is_blocked, left * sound + share * scattered, sound) for share in (0, 0.1)]
     assert set(states(detector, clean, np.array(signals))) <= {"changed", "damaged"}
+
+
+def test_a_path_that_is_unlike_its_baseline_leaves_the_others_as_they_were(clean, sound, detector):
+    signals = sound + noise(sound, 1, 1)
+    before = detector.predict(records(clean, signals)).path_scores
+    signals[0, 0] = np.interp(0.98 * np.arange(400), np.arange(400), signals[0, 0])
+    after = detector.predict(records(clean, signals)).path_scores
+    assert after[0, 0] > 0.05
+    np.testing.assert_allclose(after[0, 1:], before[0, 1:], atol=1e-4)
 
 
 @pytest.mark.parametrize("decibels", [34, 30, 26, 22])

@@ -1,5 +1,6 @@
 """What real instruments and transducers do to simulated records, and what a threshold promises."""
 
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
@@ -149,10 +150,10 @@ def test_pulse_echo_paths_are_ordinary_paths(run, clean, panel):
     drive = 1e3 * np.abs(clean.baselines).max() * panel.signal.burst(np.arange(400.0))
     signals = np.r_[clean.baselines.repeat(5, 0), clean.signals[[clean.labels[:, 2].argmax()]]]
     signals = (signals + noise(clean.baselines[0], 6, 0))[:, [0, 3]] + drive
-    lines = ["file,channel,record,actuator,sensor,healthy,frequency"]
+    lines = ["file,channel,record,actuator,sensor,healthy,frequency,temperature"]
     for number, record in enumerate(signals):
         np.savetxt(f"{number}.csv", np.c_[np.arange(400) / 1e6, record.T], delimiter=",")
-        lines += [f"{number}.csv,{disc},{number},{disc},{disc},{number < 4},80 kHz" for disc in (1, 2)]
+        lines += [f"{number}.csv,{disc},{number},{disc},{disc},{number < 4},80 kHz,20" for disc in (1, 2)]
     Path("m.csv").write_text("\n".join(lines))
     assert "like the drive" not in run("import m.csv -o d.h5")
     data = lwot.load("d.h5")
@@ -208,6 +209,24 @@ def test_a_warm_cross_ply_laminate_is_not_damaged(cross_ply, discs, stated):
     assert all(("temperature is unknown" in note) != stated for note in found.notes[6:])
 
 
+@pytest.mark.parametrize(("discs", "most_missed"), [(2, 0.1), (3, 0.1), (4, 0.05)])
+def test_warming_is_told_from_damage_on_a_few_discs(cross_ply, discs, most_missed):
+    """With no temperatures, on every choice of the panel's discs."""
+    _, sound, damaged = cross_ply
+    warm, cracked = [], []
+    for chosen in combinations(range(8), discs):
+        rows = np.isin(damaged.paths, chosen).all(1)
+        like = lwot.Dataset(sound[:, rows], None, damaged.paths[rows], 1e6, 7e4)
+        wave = like.signals[0]
+        signals = np.r_[like.signals[1:], damaged.signals[:, rows]] + noise(wave, 17, 1)
+        states = trained(like, wave + noise(wave, 4, 0)).predict(records(like, signals)).states
+        warm += states[:5]
+        cracked += states[5:]
+    assert warm.count("damaged") <= most_missed * len(warm)
+    assert cracked.count("damaged") >= (0.6 if discs == 2 else 0.9) * len(cracked)
+    assert "healthy" not in cracked or discs == 2  # where one may be too far from the pair
+
+
 @pytest.mark.parametrize(("disc", "move"), [(0, (1.5, 0)), (1, (0, 1.5)), (2, (-1.06, 1.06))])
 def test_a_reglued_disc_is_named(panel, detector, disc, move):
     places = np.array(panel.transducers.positions_mm, float)
@@ -239,6 +258,41 @@ def test_a_path_that_only_weakens_is_seen(healthy, later, gain, paths):
     found = trained(first, first.signals).predict(weak)
     assert found.states == ["changed"] * 10
     assert all(note.startswith("path 1 to 2 has") for note in found.notes)
+
+
+@pytest.mark.parametrize("lag", [0, 0.3, 3, 6.25, 31])
+def test_an_inverted_path_is_named_and_a_late_one_is_not(detector, later, lag):
+    """Half a cycle is 6.25 samples."""
+    spectra = np.fft.rfft(later.signals[:, 0], 800) * np.exp(-2j * np.pi * np.fft.rfftfreq(800) * lag)
+    signals = later.signals.copy()
+    signals[:, 0] = np.fft.irfft(spectra)[:, :400]
+    for sign in (1, -1):
+        assert detector.predict(later.changed(signals=sign * signals)).states == ["healthy"] * 10
+    signals[:, 0] *= -1
+    found = detector.predict(later.changed(signals=signals))
+    assert found.states == ["changed"] * 10
+    assert set(found.notes) == {"path 1 to 2 is inverted"}
+
+
+@pytest.mark.parametrize(("dead", "state"), [(4, "healthy"), (5, "healthy"), (6, "unusable")])
+def test_half_of_the_paths_must_be_sound(cross_ply, dead, state):
+    _, sound, damaged = cross_ply
+    rows = (damaged.paths[:, 0] < damaged.paths[:, 1]) & (damaged.paths[:, 1] < 5)
+    like = lwot.Dataset(sound[:1, rows], None, damaged.paths[rows], 1e6, 7e4)
+    signals = like.signals + noise(like.signals[0], 9, 0)
+    signals[8, :dead] = 0
+    assert trained(like, signals[:8]).predict(records(like, signals[8:])).states == [state]
+
+
+@pytest.mark.parametrize("pair", [0, 1, 3])
+@pytest.mark.parametrize("khz", [70, 74, 76.8, 83.2, 86, 90])
+def test_another_burst_on_one_pair_is_not_damage(panel, healthy, pair, khz):
+    other = simulate(panel.varied({"signal.frequency_khz": khz}), 0, healthy=3, seed=5)
+    like = lwot.Dataset(healthy.signals[:, [pair]], None, healthy.paths[[pair]], 1e6, 8e4)
+    model = trained(like, like.signals, temperatures=[20] * 6)
+    assert (
+        "damaged" not in model.predict(records(like, other.signals[:, [pair]], temperatures=[20] * 3)).states
+    )
 
 
 def test_more_transducers_do_not_dilute_a_damage(clean):
@@ -337,14 +391,16 @@ def test_the_tails_quantile_is_that_of_a_power_law():
     )
 
 
-def test_a_slow_damage_cannot_enter_in_steps(clean):
+@pytest.mark.parametrize(("celsius", "states"), [(20, ["damaged"]), (None, ["changed", "damaged"])])
+def test_a_slow_damage_cannot_enter_in_steps(clean, celsius, states):
     wave, echo = clean.baselines[0], clean.signals[clean.labels[:, 2].argmax()] - clean.baselines[0]
-    model = trained(clean, wave + noise(wave, 8, 0))
-    growing = records(clean, wave + noise(wave, 60, 1) + np.linspace(0, 0.3, 60)[:, None, None] * echo)
+    model = trained(clean, wave + noise(wave, 8, 0), temperatures=celsius and [celsius] * 8)
+    signals = wave + noise(wave, 60, 1) + np.linspace(0, 0.3, 60)[:, None, None] * echo
+    growing = records(clean, signals, temperatures=celsius and [celsius] * 60)
     for row in range(len(growing)):
         model, _ = model.offered(growing[row], [str(row)], vouched=False)
     assert 8 < len(model.detector.pool) < 20
-    assert model.judge(growing[-1]).state == "damaged"
+    assert model.judge(growing[-1]).state in states
 
 
 def test_a_full_pool_keeps_what_was_vouched_for(clean, monkeypatch):

@@ -13,6 +13,7 @@ _MOST_NAMED = 12  # paths, in one note
 _REASONS = {
     Reason.SLIGHT: "differs slightly from the baselines: drift or slight damage",
     Reason.TEMPERATURE: "differs from the baselines, but their range of temperature could explain it",
+    Reason.FILTER: "differs from the baselines as another burst or amplifier would make it, or a near echo",
     Reason.UNLIKE: "unlike every baseline: large damage, or else another structure, wiring or trigger",
     Reason.OTHER_BURST: "its burst is not the baselines'",
     Reason.FEW_PATHS: "too few paths are sound",
@@ -39,7 +40,9 @@ def notes_of(detector: Detector, verdicts: Verdicts) -> list[list[str]]:
     for record in np.flatnonzero(only_gains & verdicts.regained.any(1)):
         gains = np.exp(verdicts.log_gains[record])
         notes[record] += [
-            f"{_path(detector, row)} has {gains[row]:.0%} of its strength"
+            f"{_path(detector, row)} is inverted"
+            if verdicts.inverted[record, row]
+            else f"{_path(detector, row)} has {gains[row]:.0%} of its strength"
             for row in np.flatnonzero(verdicts.regained[record])[:_MOST_NAMED]
         ]
     for record in np.flatnonzero(verdicts.are(State.DAMAGED) & verdicts.lacks_temperature):

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from .envelopes import PER_CYCLE, power_of, unit
+from .envelopes import PER_CYCLE, TINY, inner, power_of, times_of, unit
 
 MOST_STRETCH, MOST_DELAY = 0.03, 8.0
 
@@ -18,6 +18,26 @@ def slope(envelopes: NDArray) -> NDArray:
     near, far = envelopes[..., 3:-1] - envelopes[..., 1:-3], envelopes[..., 4:] - envelopes[..., :-4]
     result[..., 2:-2] = (8 * near - far) * np.float32(PER_CYCLE / 12)
     return result
+
+
+def stretching(envelopes: NDArray, rate: NDArray) -> NDArray:
+    """The derivative with respect to a stretch of time. `rate` is the envelopes' slope."""
+    return times_of(envelopes.shape[-1]) * (rate + np.complex64(2j * np.pi) * envelopes)
+
+
+def without_gain_and_delay(
+    envelopes: NDArray, reference: NDArray, rate: NDArray, weights: NDArray
+) -> tuple[NDArray, NDArray, NDArray]:
+    """For (records, paths, any, times): their multiples of the reference and of its slope, and the rest.
+
+    Under the weights, the reference has unit power.
+    """
+    tilt = rate - reference * inner(reference * weights, rate)[..., None]
+    basis = np.stack([reference, tilt], 2)
+    duals = basis.conj() * weights[:, :, None]
+    duals[:, :, 1] /= inner(tilt * weights, tilt).real[..., None] + TINY
+    multiples = envelopes @ duals.swapaxes(2, 3)
+    return multiples[..., 0], multiples[..., 1], envelopes - multiples @ basis
 
 
 def warped(

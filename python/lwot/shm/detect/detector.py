@@ -1,6 +1,7 @@
 """Judges each record on its own, against the pool."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -70,14 +71,14 @@ class Detector:
         if self.warmed:
             gaps = gaps._replace(twin_error=self._twin_errors[match.chosen])
             match = match._replace(interpolation=match.interpolation + gaps.twin_error / 2)
-        return self._decided(match, gaps)
+        return self._decided(waves, match, gaps)
 
     def held_out(self, parts: NDArray) -> Verdicts:
         """Each measured baseline, against those of the other parts."""
         waves, allowed = self.pool.waves, parts[:, None] != parts
         match = self._matched(waves, lambda sound: match_pool(sound, self.measured, allowed))
         return self._decided(
-            match, Gaps.of(waves.celsius, np.where(allowed, waves.celsius, np.nan), self.limits)
+            waves, match, Gaps.of(waves.celsius, np.where(allowed, waves.celsius, np.nan), self.limits)
         )
 
     def allowed(self, waves: Waves) -> NDArray[np.bool_] | None:
@@ -89,7 +90,7 @@ class Detector:
 
     def against_own(self, waves: Waves, own: Waves) -> Verdicts:
         match = self._matched(waves, lambda sound: match_own(sound, own))
-        return self._decided(match, Gaps.of(waves.celsius, own.celsius[:, None], self.limits))
+        return self._decided(waves, match, Gaps.of(waves.celsius, own.celsius[:, None], self.limits))
 
     def is_other_structure(self, own: Waves) -> bool:
         """Whether all of a data set's own baselines are far from the pool, even with every allowance."""
@@ -101,6 +102,10 @@ class Detector:
         is_far = mean_over(share / (1 + share), verdicts.match.usable) > limit
         is_excused = verdicts.are(State.UNUSABLE) | (verdicts.reasons == Reason.TEMPERATURE)
         return bool((is_far & ~is_excused).all())
+
+    def wary(self) -> "Detector":
+        """One that takes a change for warming only where that is clear."""
+        return self.changed(limits=dataclasses.replace(self.limits, like_warming=self.limits.surely_warming))
 
     def changed(self, **fields: object) -> "Detector":
         return dataclasses.replace(self, **fields)  # type: ignore[arg-type]
@@ -116,8 +121,10 @@ class Detector:
         return inside
 
     @cached_property
-    def _sound_paths(self) -> int:
-        return int(self.measured.sound.any(0).sum())
+    def _least_paths(self) -> int:
+        sound = self.measured.sound.any(0)
+        without_a_disc = (sound & ~self.layout.touches[(sound & self.layout.touches).any(1)]).sum(1)
+        return max(1, min(math.ceil(self.limits.enough_paths * sound.sum()), int(without_a_disc.max())))
 
     def mismatch(self, waves: Waves) -> NDArray:
         """Of each record with its nearest baseline."""
@@ -154,8 +161,8 @@ class Detector:
         roles = np.concatenate([ends == self.layout.discs[:, None] for ends in np.transpose(self.band.paths)])
         return np.concatenate([self.layout.touches, roles[roles.sum(1) > 1]])
 
-    def _decided(self, match: Match, gaps: Gaps) -> Verdicts:
-        return decide(match, gaps, self._sound_paths, self.layout, self.repeats, self.limits)
+    def _decided(self, waves: Waves, match: Match, gaps: Gaps) -> Verdicts:
+        return decide(waves, match, gaps, self._least_paths, self.layout, self.repeats, self.limits)
 
 
 def lost_paths(match: Match, limits: Limits) -> NDArray[np.int8]:

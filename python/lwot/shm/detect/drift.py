@@ -1,10 +1,12 @@
 """What is left of a residual once the electronics and the bonds may have drifted, or the burst changed."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
 from .alignment import slope
-from .envelopes import TINY, inner, mean_over, median_over, power_of, times_of
+from .envelopes import TINY, Waves, inner, mean_over, median_over, power_of, times_of
 from .residuals import Match
 from .settings import Limits
 
@@ -30,16 +32,37 @@ def reciprocal_share(residual: NDArray, match: Match, reverse: NDArray) -> NDArr
     return np.abs(inner(other, residual)) / np.maximum(match.window.sum(2), 1)
 
 
-def is_other_burst(match: Match, one_pair: NDArray, limits: Limits) -> NDArray[np.bool_]:
-    """Whether a record is its baseline through one filter, the same on every path."""
+class Filtering(NamedTuple):
+    """(records,): whether each is its baseline through one filter, the same on every path."""
+
+    is_possible: NDArray[np.bool_]
+    is_other_burst: NDArray[np.bool_]  # it is clearly so, and by more than drift
+
+
+def filtering(waves: Waves, match: Match, one_pair: NDArray, limits: Limits) -> Filtering:
     changed, left = _filtered(match)
-    on_average = mean_over(changed, match.usable)
-    is_filtered = (on_average > limits.burst_share) & ((changed > limits.short_drift) | ~match.usable).all(1)
-    leaves = np.where(one_pair, limits.burst_leaves_alone, limits.burst_leaves)
-    is_filtered &= mean_over(left / (changed + TINY), match.usable) < leaves
+    leaves = mean_over(left / (changed + TINY), match.usable)
+    is_filtered = leaves < limits.burst_leaves
+    is_large = mean_over(changed, match.usable) > limits.burst_share
+    is_large &= ((changed > limits.short_drift) | ~match.usable).all(1)
     shifts = np.abs(median_over(match.shifts, match.usable))
-    is_filtered &= (shifts > limits.burst_shift) | ~one_pair
-    return (is_filtered | (shifts > limits.burst_shift_alone)) & match.usable.any(1)
+    is_clear = ~one_pair | ((leaves < limits.burst_leaves_alone) & (shifts > limits.burst_shift))
+    is_other_burst = (is_filtered & is_large & is_clear) | (shifts > limits.burst_shift_alone)
+    if is_filtered.any():
+        is_filtered &= _left_by_plain_filter(waves, match) < limits.filter_leaves
+    return Filtering(is_filtered, is_other_burst & match.usable.any(1))
+
+
+def _left_by_plain_filter(waves: Waves, match: Match) -> NDArray:
+    """(records,): what a short filter leaves, over what a gain does. An echo's size does not change it."""
+    window = match.plain.window
+    basis = _derivatives(match.plain.reference) * window[:, :, None]
+    record = (waves.envelopes * window / match.plain.scale[..., None])[:, :, None]
+    by_filter, by_gain = (
+        power_of(record - _amounts(part, record).swapaxes(2, 3) @ part).sum((2, 3))
+        for part in (basis, basis[:, :, :1])
+    )
+    return mean_over(by_filter / (by_gain + TINY), match.usable)
 
 
 def _filtered(match: Match) -> tuple[NDArray, NDArray]:

@@ -24,6 +24,10 @@ class Groups:
         self.numbers = _components(detector.measured.between < reach)
         self._sizes = np.bincount(self.numbers)
 
+    @property
+    def has_majority(self) -> bool:
+        return bool(2 * self._sizes.max() > len(self.numbers))
+
     def odd(self) -> NDArray[np.bool_]:
         """The baselines of any minority that the others call damaged or unusable. Some group always stays."""
         if len(self._sizes) == 1:
@@ -35,7 +39,7 @@ class Groups:
         if is_slight.mean() > 0.5 and len(self._sizes) > 2:  # what most visits show is this rig's drift
             is_unlike &= ~is_slight
         is_odd = 2 * np.bincount(self.numbers, is_unlike) > self._sizes
-        if is_odd.all():
+        if is_odd.all() or len(is_odd) == 2:  # of two alike in size, the first is the likelier to be sound
             is_odd[self._sizes.argmax()] = False
         return is_odd[self.numbers]
 

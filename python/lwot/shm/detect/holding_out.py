@@ -7,11 +7,13 @@ from numpy.typing import NDArray
 
 from ...data import Dataset
 from .detector import Detector
+from .drift import reciprocal_share
 from .envelopes import FREEDOM, PER_CYCLE, Band
 from .pool import Pool
 from .repeatability import Basis, Repeatability, outliers
 from .residuals import taken
 from .settings import Limits
+from .transducers import Layout
 from .verdicts import Reason, State, Verdicts
 
 _MOST_FOLDS = 20
@@ -81,7 +83,9 @@ def _held_out(detector: Detector, basis: Basis, parts: NDArray) -> Repeatability
     folds = _folds_of(basis, parts)
     if not folds.any():
         return None
-    limits, verdicts = detector.limits, detector.held_out(folds)
+    detector = detector.wary()  # drift that passed for warming would be missing from the threshold
+    limits = detector.limits
+    verdicts = detector.held_out(folds)
     tells = _can_tell(verdicts, limits)
     could_tell = tells | (verdicts.reasons == Reason.SCATTERER)
     sizes = np.unique(parts[could_tell], return_counts=True)[1]
@@ -94,16 +98,24 @@ def _held_out(detector: Detector, basis: Basis, parts: NDArray) -> Repeatability
     if tells.any():
         tells[tells] = ~outliers(taken(verdicts.match, tells), limits)
     count = len(np.unique(parts[tells]))
-    return _repeatability(verdicts, tells, basis, count, limits) if count > 1 else None
+    if count < 2 or (count == 2 and _could_be_echo(verdicts, detector.layout)[tells].any()):
+        return None
+    return _repeatability(verdicts, tells, basis, count, limits)
+
+
+def _could_be_echo(verdicts: Verdicts, layout: Layout) -> NDArray[np.bool_]:
+    """Whether several pairs have changed, alike both ways. Of two parts, either could be the damaged one."""
+    match = verdicts.match
+    shared = reciprocal_share(match.residual * match.window, match, layout.reverse)
+    return layout.pairs(match.usable & (shared > verdicts.thresholds)) > 1
 
 
 def _can_tell(verdicts: Verdicts, limits: Limits) -> NDArray[np.bool_]:
-    is_thermal = ((verdicts.match.share > verdicts.thresholds) & (verdicts.thermal > limits.short_drift)).any(
-        1
-    )
-    is_other_disc = verdicts.reasons == Reason.TRANSDUCER
+    has_changed = verdicts.match.share > verdicts.thresholds
+    is_thermal = (has_changed & (verdicts.thermal > limits.short_drift)).any(1)
     # A few may be drift that fell on one disc, and else are outliers. Many would move the median itself.
-    is_other_disc &= is_other_disc.mean() > _MOST_OUTLIERS
+    confined = verdicts.confined & (verdicts.reasons == Reason.TRANSDUCER)[:, None]
+    is_other_disc = (confined & (confined.mean(0) > _MOST_OUTLIERS)).any(1)
     return ~(is_thermal | is_other_disc | verdicts.are(State.DAMAGED) | verdicts.are(State.UNUSABLE))
 
 

@@ -40,10 +40,25 @@ def detector_of(data: Dataset, limits: Limits | None = None) -> Detector:
         return calibrated_on_pairs(detector, healthy) if healthy else detector
     is_link = np.isin(pool.ids, pairing.of_chain())
     detector = calibrated(detector if is_link.all() else detector.changed(pool=pool.take(~is_link)))
-    for find_odd in (lambda own: Groups(own).odd(), outlying):
-        if (odd := find_odd(detector)).any():
+    for find_odd in (_odd_groups, outlying):
+        if (odd := find_odd(_wary(detector))).any():
             detector = calibrated(detector.changed(pool=detector.pool.without(odd, Action.LEFT_OUT, "")))
     return _typical_first(detector)
+
+
+def _odd_groups(detector: Detector) -> NDArray[np.bool_]:
+    return Groups(detector).odd()
+
+
+def _wary(detector: Detector) -> Detector:
+    """Where most baselines are alike, the others must be clearly warmer or colder to stay.
+
+    To leave out a warm one costs little, as it is named and can be accepted. To keep a damaged one hides that
+    damage for good.
+    """
+    if not Groups(detector).has_majority:
+        return detector
+    return detector.wary()
 
 
 def _typical_first(detector: Detector) -> Detector:

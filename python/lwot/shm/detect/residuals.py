@@ -11,31 +11,27 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...data import Fault
-from .alignment import MOST_DELAY, MOST_STRETCH, searched, slope, warped
-from .envelopes import FREEDOM, PER_CYCLE, TINY, Waves, inner, mean_over, power_of, times_of, unit
+from .alignment import MOST_DELAY, MOST_STRETCH, searched, slope, stretching, warped, without_gain_and_delay
+from .envelopes import FREEDOM, PER_CYCLE, TINY, Waves, inner, mean_over, median_over, power_of, unit
 from .selection import NEIGHBOURS, Candidates
 
 _MOST_STEPS = 4
 _SEARCH_ABOVE = 0.25  # a mismatch at which small steps may settle on the wrong cycle
 _BURST_WIDTH = 0.12  # the RMS width of a short burst's spectrum, over its frequency
 _NOTICEABLE = 0.03
-_PLAIN_DELAY = (
-    0.3  # cycles, up to which a first-order correction errs little beside any change that could be damage
-)
-_LEFT_BY_DELAY = 0.5  # an echo can pass for a delay, but one that explains little
+_FAR_MORE, _LEAST_TO_DRAG = 10.0, 0.025  # times the median share, and a share: past both, a path weighs less
 _WEIGHT_SPREAD = 0.5  # the prior standard deviation of a neighbour's weight
 _CURVATURE = 2.0  # fitted to simulated laminates, between baselines 14 K apart
 _MOST_OVERSHOOT = 0.6  # the most that negative weights may add up to, so that a baseline excuses little else
 
 
 class Plain(NamedTuple):
-    """(records, paths): the change from the nearest baseline, with no allowance for temperature."""
+    """A record as it was recorded, beside the baseline nearest to that. The fields are as in a Match."""
 
-    share: NDArray[np.float64]
-    per_stretch: NDArray[np.float64]  # the share that a stretch leaves, over its square
-    stretch: NDArray[np.complex128]  # that which fits the residual best
-    gains: NDArray[np.complex64]
-    turn_per_stretch: NDArray[np.float32]  # of the gain, in radians
+    share: NDArray[np.float64]  # with no allowance for temperature
+    scale: NDArray[np.float32]
+    window: NDArray[np.bool_]
+    reference: NDArray[np.complex64]
 
 
 class Match(NamedTuple):
@@ -51,8 +47,7 @@ class Match(NamedTuple):
     tilts: NDArray[np.complex64]  # (records, paths): the multiple of the baseline's slope that was taken away
     share: NDArray[np.float32]  # (records, paths): the residual's
     own_share: NDArray[np.float64]  # (records, paths): the same, at the stretch that suits this path alone
-    plain: Plain  # as recorded
-    retimed: Plain  # the same, once a late trigger is undone
+    plain: Plain
     interpolation: NDArray[np.float64]  # (records, paths): the share that it may be expected to miss by
     shifts: NDArray[np.float32]  # (records, paths): of the spectrum's centre, over the burst's frequency
     noise: NDArray[np.float32]  # (records, paths): the share that the record's noise would leave
@@ -64,6 +59,11 @@ class Match(NamedTuple):
     @property
     def usable(self) -> NDArray[np.bool_]:
         return self.faults == 0
+
+    @property
+    def log_levels(self) -> NDArray:
+        """(records, paths): the logarithm of the record's RMS over its baseline's."""
+        return 0.5 * np.log(power_of(self.gains) * (1 + self.share) + TINY)
 
     @property
     def freedom(self) -> NDArray:
@@ -123,12 +123,9 @@ def replaced(table: _Table, rows: NDArray, other: _Table) -> _Table:
     return table._make(replaced(field, rows, new) for field, new in zip(table, other, strict=True))
 
 
-def _match(
-    waves: Waves, baselines: Waves, choose: _Chooser, thermal: bool, rows: NDArray | None = None
-) -> Match:
+def _match(waves: Waves, baselines: Waves, choose: _Chooser, thermal: bool) -> Match:
     """Gauss-Newton steps in the delays and the stretch. Most records need only the first."""
-    rows = np.arange(waves.records) if rows is None else rows
-    choice = choose(rows, waves.envelopes, waves.window)
+    choice = choose(np.arange(waves.records), waves.envelopes, waves.window)
     first = match = _fit(waves, baselines, choice.numbers, thermal)
     is_far_off = choice.mismatch > _SEARCH_ABOVE
     active = np.flatnonzero(is_far_off | _is_beyond_first_order(first))
@@ -149,27 +146,16 @@ def _match(
     for _ in range(_MOST_STEPS):
         moving = waves.take(active)
         envelopes, window = warped(moving.envelopes, moving.window, delays, stretches)
-        numbers = choose(rows[active], envelopes, window).numbers
+        numbers = choose(active, envelopes, window).numbers
         step = _fit(moving._replace(envelopes=envelopes, window=window), baselines, numbers, thermal)
-        warps, (delays, stretches) = (
-            delays,
-            _limited(delays + step.delays.clip(-1, 1), stretches + step.stretch),
-        )
+        warps = delays
+        delays, stretches = _limited(delays + step.delays.clip(-1, 1), stretches + step.stretch)
         match = replaced(match, active, step._replace(delays=delays, warps=warps, stretch=stretches))
         goes_on = _is_beyond_first_order(step)
         if not goes_on.any():
             break
         active, delays, stretches = active[goes_on], delays[goes_on], stretches[goes_on]
-    if not thermal:
-        return match
-
-    match = match._replace(plain=first.plain)
-    # The first step was neither stretched nor delayed, which is plain enough unless the trigger was late.
-    if len(late := np.flatnonzero(np.abs(match.delays).max(1) > _PLAIN_DELAY)):
-        plain = _match(waves.take(late), baselines, choose, False, rows[late])
-        helps = plain.share.sum(1) < _LEFT_BY_DELAY * first.plain.share[late].sum(1)
-        first = replaced(first, late[helps], taken(plain, helps))
-    return match._replace(retimed=first.plain, shifts=first.shifts)
+    return match._replace(plain=first.plain, shifts=first.shifts)
 
 
 def _is_beyond_first_order(step: Match) -> NDArray[np.bool_]:
@@ -199,13 +185,12 @@ def _fit(waves: Waves, baselines: Waves, numbers: NDArray, thermal: bool) -> Mat
     rate = slope(reference)
 
     # Along axis 2: the record, then the neighbours, then what a stretch adds.
-    stretching = times_of(window.shape[2]) * (rate + np.complex64(2j * np.pi) * reference)
     parts = (
         waves.envelopes[:, :, None],
         baselines.envelopes[neighbours].swapaxes(1, 2),
-        stretching[:, :, None],
+        stretching(reference, rate)[:, :, None],
     )
-    gains, tilts, rests = _without_gain_and_delay(np.concatenate(parts, 2), reference, rate, weights)
+    gains, tilts, rests = without_gain_and_delay(np.concatenate(parts, 2), reference, rate, weights)
     inverses = gains.conj() / (power_of(gains) + TINY)
     inverses[..., -1] = 1
     inverses[..., 1:-1] *= baselines.faults[neighbours].swapaxes(1, 2) == 0
@@ -217,18 +202,11 @@ def _fit(waves: Waves, baselines: Waves, numbers: NDArray, thermal: bool) -> Mat
 
     amounts = np.zeros((len(size), rests.shape[2] - 1), np.float32)
     if thermal:
-        amounts = _thermal_amounts(products.real.sum(1), (size * usable).sum(1))
+        amounts = _thermal_amounts(_summed_over_paths(products.real, usable), (size * usable).sum(1))
     mix = np.concatenate([np.ones((len(size), 1), np.float32), -amounts], 1)[:, None]
     residual, tilt = (mix[:, :, None] @ rests)[:, :, 0], (mix * tilts).sum(2)
     share = (power_of(residual) * weights).sum(2)
     along_stretch = (mix * products[:, :, -1].real).sum(2)
-    plain = Plain(
-        share=powers[..., 0],
-        per_stretch=powers[..., -1],
-        stretch=products[..., -1, 0] / (powers[..., -1] + TINY),
-        gains=gains[..., 0] / scale,
-        turn_per_stretch=gains[..., -1].imag,
-    )
     return Match(
         chosen=numbers[:, 0],
         stretch=-amounts[:, -1],
@@ -236,12 +214,11 @@ def _fit(waves: Waves, baselines: Waves, numbers: NDArray, thermal: bool) -> Mat
         delays=-tilt.real,
         warps=np.zeros_like(size),
         scale=scale,
-        gains=plain.gains,
+        gains=gains[..., 0] / scale,
         tilts=tilt,
         share=share,
         own_share=share - along_stretch**2 / (powers[..., -1] + TINY),
-        plain=plain,
-        retimed=plain,
+        plain=Plain(powers[..., 0], scale, window, reference),
         # A straight line misses a curve by the second order of each neighbour's distance.
         interpolation=_CURVATURE * np.square((np.abs(mix) * powers)[..., 1:-1].sum(2)),
         shifts=_centre(waves.envelopes, window) - _centre(reference, window),
@@ -259,16 +236,12 @@ def _centre(envelopes: NDArray, window: NDArray) -> NDArray:
     return np.angle(turn) * np.float32(PER_CYCLE / (2 * np.pi))
 
 
-def _without_gain_and_delay(
-    envelopes: NDArray, reference: NDArray, rate: NDArray, weights: NDArray
-) -> tuple[NDArray, NDArray, NDArray]:
-    """For (records, paths, any, times): their multiples of the reference and of its slope, and the rest."""
-    tilt = rate - reference * inner(reference * weights, rate)[..., None]
-    basis = np.stack([reference, tilt], 2)
-    duals = basis.conj() * weights[:, :, None]
-    duals[:, :, 1] /= inner(tilt * weights, tilt).real[..., None] + TINY
-    multiples = envelopes @ duals.swapaxes(2, 3)
-    return multiples[..., 0], multiples[..., 1], envelopes - multiples @ basis
+def _summed_over_paths(products: NDArray, usable: NDArray) -> NDArray:
+    """A path that differs far more than most, as if blocked, must not drag the fit of the others."""
+    shares = products[..., 0, 0]
+    most = np.maximum(_FAR_MORE * median_over(shares, usable), _LEAST_TO_DRAG)[:, None]
+    weights = np.minimum(most / (shares + TINY), 1) ** 2
+    return (weights[..., None, None] * products).sum(1)
 
 
 def _thermal_amounts(products: NDArray, samples: NDArray) -> NDArray[np.float32]:

@@ -32,25 +32,21 @@ class Limits:
     speed_per_kelvin: float = 3e-4
     # By how many kelvin a stated temperature may be off. A choice, for a thermometer beside the panel.
     thermometer: float = 2.0
-    # Where temperature changed, what a stretch left over what it took away. On six simulated panels, the
-    # geometric mean of the best and the median path's was at most 1.04, and the worst path's 7.7. On the
-    # aluminium plate's one path it was 1.9.
-    stretch_leaves: float = 1.3
-    stretch_leaves_worst: float = 15.0
-    stretch_leaves_alone: float = 3.0
-    # How well the paths must agree on a stretch. On a cross-ply laminate with eight discs, warming gave 0.46
-    # or more, and damage 0.38 at most. On three discs of a small reverberant panel, damage that slows the
-    # waves gave up to 0.76. On the aluminium plate's one path, warming gave 0.52 or more, and ice 0.38 at
-    # most.
-    agreement: float = 0.42
-    agreement_of_few: float = 0.76  # on two or three pairs
-    agreement_alone: float = 0.48
-    # A share beyond which agreement counts for nothing. That plate's 15 K left a little over `unlike`.
-    agreement_share: float = 0.5
+    # The least likeness to warming, for a change of unknown temperature to be taken for it. Warmings of 48
+    # simulated panels by up to 30 K were then called damage in 7% of cases on two discs, 4% on three and 2%
+    # on four. The aluminium plate's warming passes, and its ice does not.
+    like_warming: float = 0.7
+    # The same, against a thermometer's word or most of the first baselines. Half of those warmings pass.
+    surely_warming: float = 0.9
+    # The median share beyond which no change is taken for warming: the baseline is then half of the wave.
+    warming_share: float = 1.0
+    # The same where the paths' strengths have changed, as they do under an echo that outgrows the baseline.
+    uneven_warming_share: float = 0.25
     # A stretch that one pair is not trusted with. Echoes larger than their baseline were fitted with up to
     # 0.03.
     overfitted_stretch: float = 0.02
-    # A share beyond which a path's fit to a stretch counts for nothing. That plate reached 0.26 in 15 K.
+    # A share at which a path is unlike its baseline. On one pair, it is the most that passes for warming:
+    # the aluminium plate reached 0.26 in 15 K, and the composite's delamination, which is like warming, 0.5.
     unlike: float = 0.35
 
     # Another burst changes every path, on average by at least `burst_share`, and one short filter for them
@@ -59,6 +55,8 @@ class Limits:
     burst_share: float = 0.015
     burst_leaves: float = 0.5
     burst_leaves_alone: float = 0.05  # on one pair, where an echo is like a filter. Bursts 25% off left 0.03
+    # Up to this a record is never damaged. On one pair, that is 88% of simulated bursts, and 1% of echoes.
+    filter_leaves: float = 0.25
     # The shift of the spectrum's centre, over the burst's frequency, that one pair of transducers must show
     # as well; and that which is enough alone. A burst 12% off gave 0.06, and simulated damage 0.07 at most.
     burst_shift: float = 0.04
@@ -72,7 +70,7 @@ class Limits:
     # Choices, which no measurement sets.
     noise_rise: float = 10.0  # a path this much noisier than usual is left out, if that could hide damage
     twin_law: float = 0.75  # the share by which a twin's law of temperature may be off
-    least_paths: float = 1 / 3  # of the model's, for a record to be healthy: one dead disc of three leaves it
+    enough_paths: float = 0.5  # of the model's, for a record to be healthy; or all but one disc's
     confined: float = 0.1  # a change is one disc's if no other path shows this much of it
     # Baselines with this mismatch are of another structure: it is a Structural Index of about 0.1.
     other_structure: float = 0.25

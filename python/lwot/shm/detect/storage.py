@@ -44,7 +44,9 @@ def detector_from(settings: Settings, arrays: Arrays) -> Detector:
         tuple(Change(**entry | {"action": Action(entry["action"])}) for entry in settings["log"]),
     )
     repeats = Repeatability(**settings["repeats"] | {"basis": Basis(settings["repeats"]["basis"])})
-    limits = Limits(**settings["limits"])
+    # A rule that has been replaced since the model was saved takes its present limit.
+    names = {field.name for field in dataclasses.fields(Limits)}
+    limits = Limits(**{name: value for name, value in settings["limits"].items() if name in names})
     return Detector(band, pool, repeats, limits, settings["coupons"], warmed, settings["twin_error"])
 
 

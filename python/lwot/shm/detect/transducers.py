@@ -3,12 +3,12 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from .envelopes import TINY, mean_over, median_over, power_of
+from .envelopes import mean_over, median_over
 from .residuals import Match
 from .settings import Limits
 
 _NOISE_SLACK = 4  # so that noise cannot deny a small echo the excuse that it would get when larger
-_UNIT_STEP = 1000  # as from volts to millivolts
+UNIT_STEP = 1000  # as from volts to millivolts
 
 
 class Layout:
@@ -31,10 +31,16 @@ class Layout:
 
         That is the median path's. One pair of discs has no other to go by, and may change only its unit.
         """
-        logs = 0.5 * np.log(power_of(match.gains) * (1 + match.share) + TINY)
+        logs = match.log_levels
         common = median_over(logs, match.usable)
-        of_unit = np.log(_UNIT_STEP) * np.rint(common / np.log(_UNIT_STEP))
+        of_unit = np.log(UNIT_STEP) * np.rint(common / np.log(UNIT_STEP))
         return (logs - np.where(self.pairs(match.usable) > 1, common, of_unit)[:, None]) * match.usable
+
+    def inverted(self, match: Match) -> NDArray[np.bool_]:
+        """(records, paths): whose sign is opposite to most paths', as when two wires are swapped."""
+        lag = 2 * np.pi * (match.delays - match.warps)
+        signs = np.exp(1j * (np.angle(match.gains) + lag)) * match.usable
+        return (signs * signs.sum(1, keepdims=True).conj()).real < 0
 
     def strengths(self, log_gains: NDArray, usable: NDArray) -> NDArray[np.float64]:
         """(records, discs): least squares for a path's gain as the product of its discs', over the median

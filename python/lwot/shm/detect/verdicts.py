@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .drift import is_other_burst, reciprocal_share, rough_residual
+from .drift import filtering, reciprocal_share, rough_residual
+from .envelopes import Waves
 from .repeatability import Repeatability
 from .residuals import Match
 from .settings import Limits
@@ -39,13 +40,14 @@ class Reason(IntEnum):
     SLIGHT = 1  # drift could explain it
     TEMPERATURE = 2
     TRANSDUCER = 3
-    GAIN = 4  # some path is weaker or stronger, and no more
+    GAIN = 4  # some path is weaker, stronger or inverted, and no more
     SCATTERER = 5
     LARGE = 6
     UNLIKE = 7
     OTHER_BURST = 8
     FEW_PATHS = 9
     NOISE = 10  # no change shows, but it could hide one
+    FILTER = 11  # another burst or amplifier could explain it
 
     @property
     def state(self) -> State:
@@ -65,6 +67,7 @@ class Verdicts(NamedTuple):
     thermal: NDArray  # (records, paths): the share that temperature could leave, where any path has changed
     log_gains: NDArray  # (records, paths)
     regained: NDArray[np.bool_]  # (records, paths): whose gain has changed
+    inverted: NDArray[np.bool_]  # (records, paths): whose sign has
     weak: NDArray[np.bool_]  # (records, discs)
     confined: NDArray[np.bool_]  # (records, discs): only this one's paths have changed
     lacks_temperature: NDArray[np.bool_]  # (records,): its own is unknown, or its baselines'
@@ -85,15 +88,21 @@ class Verdicts(NamedTuple):
 
 
 def decide(
-    match: Match, gaps: Gaps, sound_paths: int, layout: Layout, repeats: Repeatability, limits: Limits
+    waves: Waves,
+    match: Match,
+    gaps: Gaps,
+    least_paths: int,
+    layout: Layout,
+    repeats: Repeatability,
+    limits: Limits,
 ) -> Verdicts:
-    """`sound_paths` is how many of the model's can be used."""
+    """`least_paths` must be usable, for a record to be healthy."""
     usable = match.usable
     thresholds = repeats.thresholds(match, limits)
     changed = usable & (match.share > thresholds)
     log_gains = layout.log_gains(match)
-    regained = np.abs(log_gains) > repeats.gain
-    least_paths = limits.least_paths * sound_paths - 1e-9
+    inverted = layout.inverted(match) & ~changed
+    regained = (np.abs(log_gains) > repeats.gain) | inverted
     is_sparse = usable.sum(1) < least_paths
     is_noisy = (usable & (repeats.dulling(match, limits) < limits.dulling)).sum(1) < least_paths
     lacks_temperature = np.isnan(gaps.near)
@@ -101,20 +110,20 @@ def decide(
         no_discs = np.zeros((len(usable), len(layout.discs)), bool)
         reasons = np.where(is_sparse, Reason.FEW_PATHS, np.where(is_noisy, Reason.NOISE, Reason.REPEATS))
         return Verdicts(
-            reasons,
-            match,
-            thresholds,
-            np.zeros_like(thresholds),
-            log_gains,
-            regained,
-            no_discs,
-            no_discs,
-            lacks_temperature,
+            reasons=reasons,
+            match=match,
+            thresholds=thresholds,
+            thermal=np.zeros_like(thresholds),
+            log_gains=log_gains,
+            regained=regained,
+            inverted=inverted,
+            weak=no_discs,
+            confined=no_discs,
+            lacks_temperature=lacks_temperature,
         )
 
-    pairs = layout.pairs(usable)
-    one_pair = pairs < 2
-    thermal = thermal_allowance(match, gaps, pairs, limits)
+    one_pair = layout.pairs(usable) < 2
+    thermal = thermal_allowance(waves, match, gaps, one_pair, regained.any(1), limits)
     is_thermal = changed.any(1) & (match.share <= thresholds + thermal).all(1)
     weak, confined = layout.suspects(match, log_gains, thresholds, repeats.gain, limits)
     confined &= weak | ~is_thermal[:, None]
@@ -124,24 +133,19 @@ def decide(
     # A disc excuses its own paths, and on the others the stretch that it pulled them to.
     share = np.where(confined.any(1, keepdims=True), match.own_share, share) * ~(confined @ layout.touches)
     margin = limits.noise_margin * thresholds + thermal
-    rough = rough_residual(match)
     is_large = (usable & (share > limits.drift + margin)).any(1)
-    echo, rough_echo = (
-        reciprocal_share(part, match, layout.reverse) for part in (match.residual * match.window, rough)
-    )
-    limit = limits.short_drift + margin
-    has_echo = (
-        usable
-        & (np.minimum(echo, share) > limit)
-        & (rough_echo > np.minimum(np.sqrt(echo * limit) / 2, limit))
-    )
+    has_echo = ~is_large & (changed.sum(1) > 1)
+    if has_echo.any():
+        has_echo &= _has_echo(match, share, limits.short_drift + margin, layout)
+    filtered = filtering(waves, match, one_pair, limits)
 
     # The first that holds is the reason.
     tests = {
-        Reason.OTHER_BURST: is_other_burst(match, one_pair, limits) & ~is_overfitted,
+        Reason.OTHER_BURST: filtered.is_other_burst & ~is_overfitted,
+        Reason.FILTER: filtered.is_possible & changed.any(1) & ~is_overfitted & ~is_thermal,
         Reason.UNLIKE: is_large & ((match.share > limits.unlike) | ~usable).all(1),
         Reason.LARGE: is_large,
-        Reason.SCATTERER: has_echo.any(1) & (changed.sum(1) > 1),
+        Reason.SCATTERER: has_echo,
         Reason.FEW_PATHS: is_sparse,
         Reason.TRANSDUCER: confined.any(1),
         Reason.TEMPERATURE: is_thermal | (changed & (thermal > limits.short_drift)).any(1),
@@ -152,5 +156,13 @@ def decide(
     }
     reasons = np.array(list(tests))[np.argmax(list(tests.values()), 0)]
     return Verdicts(
-        reasons, match, thresholds, thermal, log_gains, regained, weak, confined, lacks_temperature
+        reasons, match, thresholds, thermal, log_gains, regained, inverted, weak, confined, lacks_temperature
     )
+
+
+def _has_echo(match: Match, share: NDArray, limit: NDArray, layout: Layout) -> NDArray[np.bool_]:
+    """Whether some path's residual is over its limit, alike both ways, and not as smooth as drift."""
+    echo = reciprocal_share(match.residual * match.window, match, layout.reverse)
+    rough_echo = reciprocal_share(rough_residual(match), match, layout.reverse)
+    is_rough = rough_echo > np.minimum(np.sqrt(echo * limit) / 2, limit)
+    return (match.usable & (np.minimum(echo, share) > limit) & is_rough).any(1)
