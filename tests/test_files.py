@@ -84,6 +84,12 @@ def test_bytes_that_are_not_text_are_refused():
         decoded(bytes(range(256)))
 
 
+def test_a_loop_of_links_is_an_error_that_names_it(tmp_path):
+    (tmp_path / "loop").symlink_to("loop")
+    with pytest.raises(OSError, match="loop"), atomic(tmp_path / "loop"):
+        pass
+
+
 def test_a_file_is_synced_while_it_is_open_for_writing(tmp_path, monkeypatch):
     """Windows refuses to sync any other. Writing no bytes fails in the same way everywhere."""
     synced = []

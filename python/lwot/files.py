@@ -6,7 +6,7 @@ import os
 import secrets
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import filterfalse
 from pathlib import Path
 
@@ -40,6 +40,8 @@ def check_writable(path: FilePath, *inputs: FilePath) -> None:
     path = Path(path)
     if not path.parent.is_dir():
         raise InputError(f"cannot write {path}: there is no folder {path.parent}")
+    with suppress(FileNotFoundError):
+        path.stat()  # which raises for a loop of links, or a name that is too long
     if path.exists() and not path.is_file():
         raise InputError(f"cannot write {path}: it is a folder or a device, not a file")
     if not os.access(path.resolve().parent, os.W_OK):

@@ -28,6 +28,7 @@ _DAY_FORMS = [
         (r"(?<!\d[-/._])(\d{4})[-/._ 年] ?(\d\d?)[-/._ 月] ?(\d\d?)(?!\d)[.日]?", ("ymd",)),
         (r"(\d\d?)[-/._ ] ?(\d\d?)[-/._ ] ?(\d{4})(?!\d)", ("dmy", "mdy")),
         (rf"(\d{{4}})[-/._ ]*{_MONTH}[-/._ ]*(\d\d?)(?!\d)", ("ymd",)),
+        (rf"(\d\d)[-/._]{_MONTH}[-/._](\d\d)(?!\d)", ("dmy", "ymd")),
         (rf"(\d\d?){_ORDINAL}[-/._ ]*(?:of )?{_MONTH}[-/._, ]*(\d{{4}}|\d\d)(?!\d)", ("dmy",)),
         (rf"{_MONTH}[-/._ ]*(\d\d?){_ORDINAL}[-/._, ]+(\d{{4}}|\d\d)(?!\d)", ("mdy",)),
         (r"((?:19|20)\d\d)(0\d|1[0-2])(\d\d)(?=\d{4}(?!\d)|\d{6}(?!\d)|\D|$)", ("ymd",)),
@@ -186,7 +187,7 @@ class Dates:
         if not readings:
             raise InputError(f"there is no such day as '{day.text}'")
         if not _needs_order(day):
-            return min(readings.values())
+            return readings.get(self._style.order or "") or next(iter(readings.values()))
         if stated := self._style.order:
             if stated not in readings:
                 raise InputError(f"'{day.text}' is not in the order that its title gives")
