@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 
 import lwot_ext
 
-from . import accuracy, commands, discrete, gallery, gpu, importing, location, precision, twin, waves
+from . import accuracy, commands, discrete, gallery, gpu, importing, location, precision, twin, warming, waves
 from .results import collect, markdown, ratio_table
 
 ROOT = Path(__file__).parents[1]
@@ -118,6 +118,7 @@ SECTIONS = {
     "location": lambda: location.outside_table(DOCS / "images" / "error-against-labels.png"),
     "adaptation": location.transport_table,
     "index": location.index_table,
+    "warming": warming.warming_table,
     "accuracy": accuracy.accuracy_table,
     "convergence": lambda: accuracy.error_against_time(DOCS / "images" / "error-against-time.png"),
 }
