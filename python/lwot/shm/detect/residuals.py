@@ -136,11 +136,7 @@ def _match(waves: Waves, baselines: Waves, choose: _Chooser, thermal: bool) -> M
     if is_far_off.any():
         records, nearest = waves.take(is_far_off), baselines.take(choice.numbers[is_far_off, 0])
         delays[is_far_off], stretches[is_far_off] = searched(
-            records.envelopes,
-            records.window,
-            nearest.envelopes * nearest.window,
-            first.usable[is_far_off],
-            thermal,
+            records, nearest, first.usable[is_far_off], thermal
         )
     delays, stretches = delays[active], stretches[active]
     for _ in range(_MOST_STEPS):
