@@ -186,7 +186,7 @@ def test_a_batch_of_coupons_is_one_structure():
     ("fields", "message"),
     [
         ({"frequency": 5e4}, "80 kHz, and the data's is 50 kHz"),
-        ({"paths": [[0, 1], [0, 2], [1, 0], [1, 2], [2, 0], [2, 2]]}, r"such as \[2, 1\]"),
+        ({"paths": [[0, 1], [0, 2], [1, 0], [1, 2], [2, 0], [2, 2]]}, "needed: 3 to 2$"),
         ({"sampling_rate": 2e6}, "at least 7.. samples"),
     ],
 )

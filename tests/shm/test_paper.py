@@ -147,7 +147,7 @@ def test_a_dead_path_is_named_and_not_judged(model):
         (changed(TARGET, sampling_rate=2e6), "expected 1000000 Hz, got 2000000 Hz"),
         (changed(TARGET, frequency=5e4), "100000 Hz, .* 50000 Hz"),
         (toy_panel(samples=70), "at least 80 samples, got 70"),
-        (changed(TARGET, paths=[[0, 1], [0, 2], [2, 1]]), r"such as \[1, 2\]"),
+        (changed(TARGET, paths=[[0, 1], [0, 2], [2, 1]]), "needed: 2 to 3$"),
     ],
 )
 def test_unsuitable_data_is_refused(model, data, message):

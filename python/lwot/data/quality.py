@@ -1,5 +1,6 @@
 """Signs that a channel is not a sound record of a wave."""
 
+import math
 from enum import IntEnum
 
 import numpy as np
@@ -12,6 +13,8 @@ from .units import show_hertz
 _BANDS = np.array([0.4, 0.7, 1.3, 1.6])  # over its centre: a burst's band, and its neighbours
 _CYCLES_TO_JUDGE, _SAMPLES_TO_JUDGE = 100, 2**16
 _LEAST_AT_RAIL = 4
+_FEW_COUNTS = 3.5  # of a converter: a wave may fade from there to none
+_FADED = 0.2  # a swing in the last half cycle, over that in the last two. A Hann burst ends below it
 _OVERRANGE = 1e15  # no reading in any unit: instruments write the likes of 9.9e37 for one off their scale
 
 
@@ -76,6 +79,42 @@ def _is_clipped_above(values: NDArray) -> bool:
     return bool(
         top - np.median(values) > 0.2 * span and (at_top[1:] & at_top[:-1]).any() and at_top.sum() > 3 * near
     )
+
+
+def padding_of(records: NDArray, per_cycle: float) -> NDArray[np.intp]:
+    """(records, paths): how many of the last samples are a constant that fills up a record cut short."""
+    least = max(3, int(per_cycle / 2))
+    ends_flat = (records[..., -least:] == records[..., -1:]).all(2)
+    flat = np.zeros(ends_flat.shape, np.intp)
+    if not ends_flat.any():
+        return flat
+    padding = np.zeros_like(flat)
+    for record, path in np.argwhere(ends_flat):
+        values = records[record, path].astype(np.float64)
+        before = np.trim_zeros(values - values[-1], "b")
+        flat[record, path] = len(values) - len(before)
+        if len(before) and not _comes_to_rest(before, per_cycle):
+            padding[record, path] = flat[record, path]
+    # A path that was cut in a lull seems to come to rest, but it does so when another stops.
+    for record, path in np.argwhere(padding):
+        stops_with_it = np.abs(flat[record] - padding[record, path]) <= per_cycle
+        padding[record, stops_with_it] = flat[record, stops_with_it]
+    return padding
+
+
+def _comes_to_rest(values: NDArray, per_cycle: float) -> bool:
+    """Whether these could be followed by true zeros, as if coarsely quantised or simulated without noise."""
+    steps = np.diff(np.unique(np.append(values, 0)))
+    count = steps.min()
+    last_half, last_two = (np.abs(values[-math.ceil(cycles * per_cycle) :]).max() for cycles in (0.5, 2))
+    if last_half <= _FEW_COUNTS * count:
+        return True
+    longest_rest = np.diff(np.flatnonzero(values), prepend=-1).max() - 1
+    if longest_rest < per_cycle:  # it has noise, or a wave, everywhere else
+        return False
+    # Only a converter or a simulation is ever quite still, and only a simulated wave may stop abruptly.
+    is_quantised = np.allclose(steps / count, np.rint(steps / count), rtol=0, atol=0.1)
+    return not is_quantised or last_half < _FADED * last_two
 
 
 def looks_like_drive(values: NDArray) -> bool:

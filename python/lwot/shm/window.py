@@ -10,6 +10,8 @@ from ..data import Dataset, Fault
 from ..data.quality import faults_of
 from ..errors import InputError
 
+_MOST_NAMED = 6  # paths, in one message
+
 
 @dataclass(frozen=True)
 class Window:
@@ -59,8 +61,11 @@ class Window:
 def rows_of(paths: tuple[tuple[int, ...], ...], data: Dataset) -> list[int]:
     """Where these paths lie in `data`, which must have them all."""
     rows = {tuple(path): row for row, path in enumerate(data.paths.tolist())}
-    if missing := [list(path) for path in paths if path not in rows]:
+    if missing := [f"{path[0] + 1} to {path[1] + 1}" for path in paths if path not in rows]:
+        named = ", ".join(missing[:_MOST_NAMED])
+        if len(missing) > _MOST_NAMED:
+            named += f" and {len(missing) - _MOST_NAMED} more"
         raise InputError(
-            f"the paths differ: {data} lacks {len(missing)} of the {len(paths)} needed, such as {missing[0]}"
+            f"the paths differ: the data set lacks {len(missing)} of the {len(paths)} needed: {named}"
         )
     return [rows[path] for path in paths]

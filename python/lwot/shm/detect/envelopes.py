@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ...data import Dataset, Fault
 from ...data.burst import RINGING, USUAL_CYCLES, measured_cycles
-from ...data.quality import faults_of, power_spectrum, strongest_band
+from ...data.quality import faults_of, padding_of, power_spectrum, strongest_band
 from ...data.units import show_hertz
 from ...errors import InputError
 from ..window import rows_of
@@ -24,6 +24,7 @@ LEAST_CYCLES, MOST_CYCLES = 14, 128
 TINY = np.float32(1e-30)
 
 _LEAST_WINDOW = LEAST_CYCLES - USUAL_GATE - MARGIN
+_LEAST_MEASURED = 0.5  # of a padded path's window. With less, most echoes would come too late to be seen
 _QUIET_BAND = 2.5  # over the burst's frequency: where there is only noise
 _UNKNOWN_NOISE = 1e-3  # of the wave's power, where the sampling rate leaves no quiet band
 _MOST_SAMPLES_PER_CYCLE = 64  # beyond which they are first averaged in blocks
@@ -34,7 +35,7 @@ _LEAST_SPIKE = 1e-4  # of the wave's greatest power. Below it, the burst's own s
 
 class Waves(NamedTuple):
     envelopes: NDArray[np.complex64]  # (records, paths, times)
-    window: NDArray[np.bool_]  # likewise: after the crosstalk, and clear of any spike
+    window: NDArray[np.bool_]  # likewise: after the crosstalk, and clear of any spike or padding
     noise: NDArray[np.float32]  # (records, paths): its power in one sample of the envelope
     faults: NDArray[np.int8]  # (records, paths)
     celsius: NDArray[np.float64]  # (records,); NaN where unknown
@@ -123,6 +124,9 @@ class Band:
             records = np.where(is_clipped[..., None], 0, records)
         faults = faults[:, rows]
         faults[faults == Fault.DRIVE] = Fault.NONE  # once gated, a pulse-echo path is like any other
+        window = self._before_padding(records, per_cycle)[:, rows]
+        is_cut_short = window.sum(2) < _LEAST_MEASURED * self.window.sum()
+        faults[is_cut_short & (faults == Fault.NONE)] = Fault.DEAD
 
         block = math.ceil(per_cycle / _MOST_SAMPLES_PER_CYCLE)
         if block > 1:
@@ -133,24 +137,35 @@ class Band:
         filtered = filtered.reshape(*records.shape[:2], -1)[:, rows]
         envelopes = np.ascontiguousarray(filtered[..., : self.count])
 
-        window, noise = self._window_and_noise(power_of(envelopes), power_of(filtered[..., self.count :]))
+        quiet = power_of(filtered[..., self.count :])
+        window, noise = self._without_spikes(window, power_of(envelopes), quiet)
         if noise_of_repeats is not None:
             noise = np.fmax(noise, np.float32(gain / block) * noise_of_repeats[:, rows] ** 2)
         return Waves(
             envelopes, window, noise, faults, np.full(len(records), np.nan) if celsius is None else celsius
         )
 
-    def _window_and_noise(self, power: NDArray, quiet: NDArray) -> tuple[NDArray, NDArray]:
-        """From the power in the burst's band and beside it. A spike has as much in one as in the other."""
-        window = np.broadcast_to(self.window, power.shape).copy()
+    def _before_padding(self, records: NDArray, per_cycle: float) -> NDArray[np.bool_]:
+        """(records, paths, times): the window, as far as each path was measured."""
+        padding = padding_of(records, per_cycle)
+        ends = np.where(padding, (records.shape[2] - padding) / per_cycle - MARGIN, np.inf)
+        return self.window & (self.times <= ends[..., None])
+
+    def _without_spikes(self, window: NDArray, power: NDArray, quiet: NDArray) -> tuple[NDArray, NDArray]:
+        """The window without them, and the noise in it.
+
+        `power` is in the burst's band, and `quiet` beside it. A spike has as much in one as in the other.
+        """
         if not quiet.size:
-            return window, _UNKNOWN_NOISE * power[..., self.window].mean(2)
-        ordered = np.sort(quiet[..., self.window], 2)
-        usual = _SPIKE * ordered[..., ordered.shape[2] // 2]
-        limit = np.maximum(usual, _LEAST_SPIKE * power[..., self.window].max(2))
+            return window, _UNKNOWN_NOISE * mean_over(power, window)
+        quiet = quiet * window
+        ordered = np.sort(quiet, 2)
+        middles = self.count - 1 - np.maximum(window.sum(2, keepdims=True) - 1, 0) // 2
+        usual = _SPIKE * np.take_along_axis(ordered, middles, 2)[..., 0]
+        limit = np.maximum(usual, _LEAST_SPIKE * (power * window).max(2))
         if (ordered[..., -1] > limit).any():
             near = np.abs(self.times - self.times[:, None]) <= MARGIN
-            window &= ((quiet > limit[..., None]) & self.window).astype(np.float32) @ near == 0
+            window = window & ((quiet > limit[..., None]).astype(np.float32) @ near == 0)
         return window, mean_over(quiet, window)
 
     def _samples(self, given: int, per_cycle: float) -> int:
