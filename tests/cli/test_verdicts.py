@@ -240,3 +240,61 @@ def test_a_detector_needs_no_torch():
         "Damage found"
         in subprocess.run([sys.executable, "-c", program], check=True, capture_output=True, text=True).stdout
     )
+
+
+def save_with_temperatures(temperatures):
+    fields = dict(np.load("healthy2-big1.npz"))
+    np.savez("logged.npz", **fields | {"temperatures": temperatures, "names": ["a", "b", "c"]})
+
+
+@pytest.mark.parametrize("mark", [-999, 9999, 327.67, np.inf])
+def test_a_loggers_mark_is_an_unknown_temperature(mark):
+    save_with_temperatures([20, mark, 20])
+    command = [sys.executable, "-m", "lwot", "predict", "m", "logged.npz", "--json"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    states = [record["state"] for record in json.loads(done.stdout)["records"]]
+    assert states == ["healthy", "healthy", "damaged"]
+    assert f"logged.npz: the temperature of record b, {mark:g} °C, is no reading" in done.stderr
+
+
+@pytest.mark.parametrize("temperatures", [[293.0, 293, 294], [293, -999, np.nan], [293, 0, 294]])
+def test_temperatures_in_kelvin_are_refused(run, temperatures):
+    save_with_temperatures(temperatures)
+    assert "temperatures has 293: expected °C, not kelvin" in run("predict m logged.npz --json", fails=True)
+
+
+def test_marks_in_an_hdf5_file_are_unknown_temperatures():
+    data = lwot.load("healthy2-big1.npz")
+    data.temperatures = np.array([-999.0, 20, -999])
+    data.baselines = data.signals[:1]
+    data.baseline_temperatures = np.array([-999.0])
+    lwot.data.save(data, "logged.h5")
+    file = lwot.data.DataFile("logged.h5", keep_going=True)
+    np.testing.assert_array_equal(file[:].temperatures, [np.nan, 20, np.nan])
+    assert np.isnan(file[:].baseline_temperatures).all()
+    assert file.remarks[0].endswith("is taken as unknown. That holds for 2 records in all.")
+    assert "of baseline 0, -999 °C" in file.remarks[1]
+
+
+@pytest.mark.parametrize(
+    ("files", "lines"),
+    [
+        (["cracked-again", "warm"], "\nDamage was found in record [^\n]*, of 2026-01-01.\n"),
+        (
+            ["cracked-again", "cracked-again", "undated-healthy"],
+            "\nDamage was first found in .*2026-01-01.\nDamage was last found in .*2026-02-01.\n",
+        ),
+    ],
+)
+def test_earlier_damage_is_called_that_under_another_headline(run, files, lines):
+    for month, name in enumerate(files, 1):
+        lwot.data.save(lwot.load(f"{name}.npz").changed(times=[f"2026-0{month}-01"]), f"{month}.npz")
+    data = " ".join(f"{month + 1}.npz" for month in range(len(files)))
+    assert re.search(lines, run(f"predict m {data} -o out.csv --no-report"))
+
+
+@pytest.mark.parametrize("model_and_output", ["nomodel", "warm.npz", "m -o warm.npz"])
+def test_a_mistaken_name_leaves_no_lock_file(run, model_and_output):
+    before = set(Path().iterdir())
+    run(f"baseline {model_and_output} healthy.npz", fails=True)
+    assert set(Path().iterdir()) == before

@@ -1,6 +1,8 @@
 """Commands that use models."""
 
 import json
+import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,9 +13,10 @@ import lwot
 from ..errors import InputError, InputErrors
 from ..files import locked
 from ..outputs import check_output
-from .options import AsJson, DeviceName, Force, app, short_names
+from .options import AsJson, DeviceName, Force, app, printable, short_names
 
 if TYPE_CHECKING:
+    from ..data import DataFile
     from ..shm.monitor import Monitor
 
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file from lwot train.")]
@@ -53,8 +56,13 @@ def predict(
             stem = output.stem if output.suffix.lower() in kind.suffixes else output.name
             page = output.with_name(f"{stem}.html")
             check_output(page, REPORT, model, *data, force=force)
+    files: dict[str, DataFile | Path] = {}
+    for name, path in short_names(data).items():
+        files[name] = path
+        with suppress(InputError):  # given the path, follow lists it among the refusals
+            files[name] = _opened(path)
     with progress_bar("Predicting") as progress:
-        history = follow(loaded, short_names(data), progress)
+        history = follow(loaded, files, progress)
     if output:
         predictions.write_predictions(history, output, force)
     if page:
@@ -115,14 +123,11 @@ def _change_baselines(
     model: Path, output: Path, data: list[Path], accept: list[str], remove: list[str], force: bool
 ) -> tuple["Monitor", list[str]]:
     """The model that results, and why any records or files were refused."""
-    from ..shm.model_file import ANY_MODEL, model_superseded_by
     from .terminal import say
 
+    _monitor_to_change(model, output, data, force)  # so that a mistaken name leaves no lock file behind
     with locked(output):
-        before = _monitor(model)
-        is_in_place = output.exists() and output.samefile(model)
-        kind = ANY_MODEL if is_in_place else model_superseded_by(before.contents()[0])
-        check_output(output, kind, *data, force=force)
+        before = _monitor_to_change(model, output, data, force)
         monitor = before.without_baselines(remove) if remove else before
         monitor, refusals = _with_records(monitor, data, accept)
         changes = monitor.detector.pool.log[len(before.detector.pool.log) :]
@@ -133,6 +138,25 @@ def _change_baselines(
                 say(f"{change.action.value.capitalize()} record {change.name}, id {change.id}{state}.")
             say(f"Wrote {output}.", *monitor.describe()[:2])
     return monitor, refusals
+
+
+def _monitor_to_change(model: Path, output: Path, data: list[Path], force: bool) -> "Monitor":
+    """The model, if the output may be written."""
+    from ..shm.model_file import ANY_MODEL, model_superseded_by
+
+    monitor = _monitor(model)
+    is_in_place = output.exists() and output.samefile(model)
+    kind = ANY_MODEL if is_in_place else model_superseded_by(monitor.contents()[0])
+    check_output(output, kind, *data, force=force)
+    return monitor
+
+
+def _opened(path: Path) -> "DataFile":
+    """Its remarks go to stderr, since stdout may hold JSON."""
+    file = lwot.data.DataFile(path, keep_going=True)
+    for remark in file.remarks:
+        print(printable(remark), file=sys.stderr)
+    return file
 
 
 def _monitor(path: Path) -> "Monitor":
@@ -152,7 +176,7 @@ def _with_records(monitor: "Monitor", paths: list[Path], accept: list[str]) -> t
     refusals = []
     for name, path in short_names(paths).items():
         try:
-            files[name] = lwot.data.DataFile(path, keep_going=True)
+            files[name] = _opened(path)
         except InputError as error:
             refusals.append(str(error))
     if accept and refusals:  # a name could be of a record in the file that failed

@@ -26,6 +26,9 @@ FIELDS = (
     *PER_BASELINE,
 )
 
+_MOST_CELSIUS = 220  # either side of 0
+_MOST_KELVIN = 500
+
 
 class Dataset:
     """Pitch-catch records of one structure. docs/formats.md describes each field."""
@@ -172,7 +175,7 @@ class Dataset:
 
     def units(self) -> tuple[str, ...]:
         return self.label_units or tuple(
-            "m" * (name.casefold() in ("x", "y")) for name in self.label_names or ()
+            "m" if name.casefold() in ("x", "y") else "" for name in self.label_names or ()
         )
 
     def positions(self) -> NDArray[np.float64] | None:
@@ -243,9 +246,25 @@ def _celsius(name: str, value: ArrayLike | None, count: int) -> NDArray[np.float
     if value is None:
         return None
     celsius = _array(name, np.ravel(value), np.float64, count, finite=False)
-    for wrong in celsius[np.abs(celsius) > 220][:1]:
-        raise InputError(f"{name} has {wrong:g}: expected °C")
+    if _are_kelvin(celsius):
+        raise InputError(f"{name} has {celsius[_could_be_kelvin(celsius)][0]:g}: expected °C, not kelvin")
+    for wrong in celsius[are_no_readings(celsius)][:1]:
+        raise InputError(f"{name} has {wrong:g}: expected °C, or NaN where it is unknown")
     return celsius
+
+
+def are_no_readings(celsius: NDArray) -> NDArray[np.bool_]:
+    """Which temperatures are a logger's mark, such as -999, or a glitch. None are, if they are in kelvin."""
+    return (np.abs(celsius) > _MOST_CELSIUS) & (not _are_kelvin(celsius))
+
+
+def _are_kelvin(temperatures: NDArray) -> bool:
+    could_be_celsius = np.abs(temperatures) <= _MOST_CELSIUS
+    return bool(_could_be_kelvin(temperatures).sum() > could_be_celsius.sum())
+
+
+def _could_be_kelvin(temperatures: NDArray) -> NDArray[np.bool_]:
+    return (temperatures > _MOST_CELSIUS) & (temperatures <= _MOST_KELVIN)
 
 
 def _paths(value: ArrayLike, count: int) -> NDArray[np.int64]:

@@ -15,7 +15,7 @@ from ..errors import InputError
 from ..files import FilePath, check_format, reading
 from ..memory import check_memory
 from ..outputs import Kind, WouldBeLost, new_output
-from .dataset import FIELDS, PER_RECORD, REQUIRED, Dataset
+from .dataset import FIELDS, PER_RECORD, REQUIRED, Dataset, are_no_readings
 
 KIND, VERSION = "lwot data set", 3
 
@@ -51,21 +51,28 @@ class DataFile:
     """A data set that is read some records at a time, so that it may be larger than memory.
 
     `description` has all but the records themselves: its signals are one sample long, and it has no
-    baselines. With `keep_going`, a channel that holds NaN or infinity is read as dead, and is no error.
+    baselines. With `keep_going`, a channel that holds NaN or infinity is read as dead, and a
+    temperature such as -999 as unknown. Neither is then an error, and `remarks` tells of the temperatures.
     """
 
     def __init__(self, path: FilePath, keep_going: bool = False) -> None:
         self.path = path
         self._keep_going = keep_going
         self._whole: Dataset | None = None
+        self.remarks: list[str] = []
         with reading(path, "a .h5 or .npz data set"):
             if Path(path).suffix.lower() == ".npz":
-                self._whole = _read_npz(path, keep_going)
+                fields = _read_npz(path)
+                if keep_going:
+                    fields = self._without_marks(_without_non_finite(fields))
+                self._whole = Dataset(baselines=fields.pop("baselines", None), **fields)
                 self.shape = self._whole.signals.shape
                 fields = vars(self._whole).copy()
                 self.has_baselines = self._whole.baselines is not None
             else:
                 fields = self._read_description()
+                if keep_going:
+                    fields = self._without_marks(fields)
             self._baseline_temperatures = fields.pop("baseline_temperatures", None)
             stand_in = np.zeros((*self.shape[:2], 1), np.float32)
             fields.update(signals=stand_in, baselines=None)
@@ -106,6 +113,27 @@ class DataFile:
     def batches(self) -> Iterator[Dataset]:
         size = max(1, _BATCH_BYTES // (4 * math.prod(self.shape[1:])))
         return (self[first : first + size] for first in range(0, len(self), size))
+
+    def _without_marks(self, fields: dict[str, Any]) -> dict[str, Any]:
+        """With NaN for each temperature that is no reading."""
+        for key, owner in (("temperatures", "record"), ("baseline_temperatures", "baseline")):
+            celsius = np.ravel(fields.get(key, []))
+            if celsius.dtype.kind not in "iuf":  # Dataset says what is wrong
+                continue
+            celsius = celsius.astype(np.float64)
+            if not len(rows := np.flatnonzero(are_no_readings(celsius))):
+                continue
+            names = np.ravel(fields.get("names", []) if owner == "record" else [])
+            name = names[rows[0]] if len(names) == len(celsius) else rows[0]
+            name = name.decode() if isinstance(name, bytes) else name
+            others = f" That holds for {len(rows):,} {owner}s in all." if len(rows) > 1 else ""
+            self.remarks.append(
+                f"{self.path}: the temperature of {owner} {name}, {celsius[rows[0]]:g} °C, is no reading, "
+                f"and is taken as unknown.{others}"
+            )
+            celsius[rows] = np.nan
+            fields[key] = celsius
+        return fields
 
     def _read_description(self) -> dict[str, Any]:
         import h5py
@@ -243,14 +271,12 @@ def _write_npz(data: Dataset, path: FilePath, force: bool) -> None:
             archive.comment = _NPZ_MARK
 
 
-def _read_npz(path: FilePath, keep_going: bool) -> Dataset:
+def _read_npz(path: FilePath) -> dict[str, Any]:
     if not zipfile.is_zipfile(path):
         raise InputError("it is cut short, or is not a .npz file")
     with np.load(path, allow_pickle=False) as arrays:
         check_memory(sum(member.file_size for member in arrays.zip.infolist()), "reading it", "split it")
-        fields = {name: arrays[key] for name, key in _keys(arrays, FIELDS).items()}
-        fields = _without_non_finite(fields) if keep_going else fields
-        return Dataset(baselines=fields.pop("baselines", None), **fields)
+        return {name: arrays[key] for name, key in _keys(arrays, FIELDS).items()}
 
 
 def _keys(arrays: Mapping[str, Any], wanted: tuple[str, ...]) -> dict[str, str]:

@@ -26,88 +26,122 @@ def verdict_of(history: History) -> tuple[str, str, list[str]]:
     if history.predictions.states is None:
         lead = ["The paper's recipe does not tell healthy from damaged.", *refusals]
         return f"Estimates for {len(history.names):,} records", "", lead
-    state, rows, current = history.state(), Rows(history), history.current()
-    rows_in = {each: history.rows_in(each) for each in reversed(State)}
-    worst = next(each for each in rows_in if rows_in[each])
+    state = history.state()
+    rows = Rows(history)
+    counts = {each: len(history.rows_in(each)) for each in reversed(State)}
+    worst = next(each for each, count in counts.items() if count)
     headline = _HEADLINES[state]
     if worst.rank > state.rank:
         headline += f"; {_EARLIER[worst]}"
     elif state is State.HEALTHY:
         headline = "No damage found"
 
-    lead = _damage(history, rows) if state is State.DAMAGED else []
-    for each in (State.CHANGED, State.UNUSABLE):
-        if latest := [row for row in rows_in[each] if current[row]]:
-            lead.append(
-                f"{each.capitalize()}: {rows.when(latest[-1])}: {history.predictions.notes[latest[-1]]}."
-            )
-    if state is not State.DAMAGED:
-        lead += _damage(history, rows)
-    if state is State.HEALTHY and (
-        noted := [row for row in rows_in[state] if current[row] and history.predictions.notes[row]]
-    ):
-        lead.append(f"In {rows.when(noted[-1])}, {history.predictions.notes[noted[-1]]}.")
-    counts = ", ".join(f"{len(found):,} {each}" for each, found in rows_in.items())
+    damage = _damage(history, rows, is_headline=state is State.DAMAGED)
+    doubts = _doubts(history, rows)
+    lead = damage + doubts if state is State.DAMAGED else doubts + damage
+    if state is State.HEALTHY:
+        notes = history.predictions.notes
+        if noted := [row for row in _current_rows(history, state) if notes[row]]:
+            lead.append(f"In {rows.when(noted[-1])}, {notes[noted[-1]]}.")
+    totals = ", ".join(f"{count:,} {each}" for each, count in counts.items())
     tone = State.CHANGED if state is State.HEALTHY and worst is State.DAMAGED else state
-    return headline, str(tone), [*lead, *refusals, f"Records: {counts}."]
+    return headline, str(tone), [*lead, *refusals, f"Records: {totals}."]
 
 
-def _damage(history: History, rows: "Rows") -> list[str]:
+def _current_rows(history: History, state: State) -> list[int]:
+    is_current = history.current()
+    return [row for row in history.rows_in(state) if is_current[row]]
+
+
+def _doubts(history: History, rows: "Rows") -> list[str]:
+    """The latest current record that is changed, and the latest that is unusable."""
+    lines = []
+    for state in (State.CHANGED, State.UNUSABLE):
+        if found := _current_rows(history, state):
+            latest = found[-1]
+            lines.append(f"{state.capitalize()}: {rows.when(latest)}: {history.predictions.notes[latest]}.")
+    return lines
+
+
+def _damage(history: History, rows: "Rows", is_headline: bool) -> list[str]:
+    """When it was found, and where. Under another state's headline, each line says that it is of damage."""
     if not (found := history.rows_in(State.DAMAGED)):
         return []
-    labels = zip(history.model.scale.names, rows.labels(found[-1], True), strict=True)
-    where = "; ".join(f"{name} {cell}" for name, cell in labels)
-    latest = rows.when(found[-1]) + (f": {where}." if where else ".")
-    return [f"First in {rows.when(found[0])}.", f"Latest in {latest}"] if len(found) > 1 else [f"In {latest}"]
+    latest = rows.when(found[-1])
+    labels = zip(history.model.scale.names, rows.labels(found[-1], with_units=True), strict=True)
+    if where := "; ".join(f"{name} {cell}" for name, cell in labels):
+        latest += f": {where}"
+    if len(found) == 1:
+        return [f"In {latest}." if is_headline else f"Damage was found in {latest}."]
+    first = rows.when(found[0])
+    if is_headline:
+        return [f"First in {first}.", f"Latest in {latest}."]
+    return [f"Damage was first found in {first}.", f"Damage was last found in {latest}."]
 
 
 class Rows:
+    """A history's records, as they are shown."""
+
     def __init__(self, history: History) -> None:
-        self.history, self.times = (
-            history,
-            [time.removesuffix("T00:00:00").replace("T", " ") for time in shown_times(history.times)],
-        )
-        predictions, scale = history.predictions, history.model.scale
+        self.history = history
+        self.times = [time.removesuffix("T00:00:00").replace("T", " ") for time in shown_times(history.times)]
+        scale = history.model.scale
+        units = scale.units or [""] * len(scale.names)
         # Metres are hard to read at this size.
-        self.units = ["mm" if unit == "m" else unit for unit in scale.units or [""] * len(scale.names)]
-        factors = np.where(np.equal(self.units, scale.units or self.units), 1, 1e3) if scale.names else 1
-        self.values = [
-            None if own is None else scale.shown(own) * factors
-            for own in (predictions.labels, predictions.low, predictions.high)
-        ]
+        self.units = ["mm" if unit == "m" else unit for unit in units]
+        factors = np.array([1e3 if unit == "m" else 1.0 for unit in units])
+        predictions = history.predictions
+        self._estimates = scale.shown(predictions.labels) * factors
+        self._intervals = None
+        if predictions.low is not None and predictions.high is not None:
+            self._intervals = (
+                np.stack([scale.shown(predictions.low), scale.shown(predictions.high)]) * factors
+            )
 
     def when(self, row: int) -> str:
-        return f"record {self.history.names[row]}" + f", of {self.times[row]}" * bool(self.times[row])
+        record = f"record {self.history.names[row]}"
+        return f"{record}, of {self.times[row]}" if self.times[row] else record
 
     def labels(self, row: int, with_units: bool = False) -> list[str]:
         cells = []
         for column, unit in enumerate(self.units):
-            value, low, high = (
-                None if own is None else f"{float(f'{own[row, column]:.3g}'):g}" for own in self.values
-            )
-            cells.append(
-                f"{value}"
-                + f" {unit}" * bool(unit and with_units)
-                + f" ({low}\u00a0to\u00a0{high})" * bool(low)
-            )
+            cell = _three_figures(self._estimates[row, column])
+            if unit and with_units:
+                cell += f" {unit}"
+            if self._intervals is not None:
+                low, high = map(_three_figures, self._intervals[:, row, column])
+                cell += f" ({low}\u00a0to\u00a0{high})"
+            cells.append(cell)
         return cells
 
     def table(self, rows: list[int], with_labels: bool) -> list[Table]:
-        predictions, names = self.history.predictions, self.history.model.scale.names
-        columns = {
-            "Record": [self.history.names[row] for row in rows],
-            "Time": [self.times[row] for row in rows],
-        }
+        """With the last row first, and no empty column. There is no table without rows."""
+        if not rows:
+            return []
+        predictions = self.history.predictions
+        columns = [
+            ("Record", [self.history.names[row] for row in rows]),
+            ("Time", [self.times[row] for row in rows]),
+        ]
         if with_labels:
-            for name, unit, cells in zip(
-                names, self.units, zip(*map(self.labels, rows), strict=True), strict=False
+            labels = [self.labels(row) for row in rows]
+            for column, (name, unit) in enumerate(
+                zip(self.history.model.scale.names, self.units, strict=True)
             ):
-                columns[name + f", {unit}" * bool(unit) + " "] = list(cells)
+                title = f"{name}, {unit}" if unit else name
+                columns.append((title, [cells[column] for cells in labels]))
         if predictions.scores is not None and predictions.thresholds is not None:
-            columns["Score over threshold"] = [
-                f"{ratio:.3g}".replace("nan", "")
-                for ratio in (predictions.scores / predictions.thresholds)[rows]
-            ]
-        columns["Note"] = [predictions.notes[row] for row in rows]
-        columns = {title: cells for title, cells in columns.items() if any(cells)}
-        return [Table(list(columns), list(zip(*columns.values(), strict=True))[::-1])] if rows else []
+            ratios = predictions.scores[rows] / predictions.thresholds[rows]
+            columns.append(
+                ("Score over threshold", ["" if np.isnan(ratio) else f"{ratio:.3g}" for ratio in ratios])
+            )
+        columns.append(("Note", [predictions.notes[row] for row in rows]))
+        titles = [title for title, cells in columns if any(cells)]
+        filled = [cells[::-1] for _, cells in columns if any(cells)]
+        return [Table(titles, list(zip(*filled, strict=True)))]
+
+
+def _three_figures(value: float) -> str:
+    """As 1230, and not as 1.23e+03."""
+    rounded = float(f"{value:.3g}")
+    return f"{rounded:g}"
