@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
+from scipy import signal
 
 import lwot
 from lwot.waves import simulate
+from tests.helpers import at
 from tests.shm.test_rigs import noise, records, trained
 
 WEEKS = np.datetime64("2026-01-01", "ms") + np.arange(40) * np.timedelta64(7, "D")
@@ -71,6 +73,75 @@ def test_a_slight_damage_as_one_of_two_baselines_hides_no_other(clean, sound, de
         model = trained(clean, first, times=WEEKS[:2] if dated else None, temperatures=[20, 20])
         assert "healthy" not in states(model, clean, np.delete(clean.signals, case, 0))
         assert states(model, clean, clean.baselines) == ["healthy"]
+
+
+@pytest.mark.parametrize("growth", [[0.5, 1], [0.25, 0.5, 0.75, 1], np.linspace(0.1, 1, 10)], ids=len)
+@pytest.mark.parametrize("order", [slice(None), slice(None, None, -1)], ids=["in order", "reversed"])
+def test_a_damage_that_grows_among_the_first_baselines_is_not_learnt(clean, sound, detector, growth, order):
+    sizes = np.r_[np.zeros(14), growth][:, None, None]
+    found = np.flatnonzero(np.array(states(detector, clean, clean.signals)) == "damaged")
+    assert len(found) >= 10
+    for case in found:
+        first = sound + sizes * (clean.signals[case] - sound) + noise(sound, len(sizes), 3)
+        model = trained(clean, first[order], times=WEEKS[: len(sizes)][order], temperatures=[20] * len(sizes))
+        assert states(model, clean, clean.signals[[case]]) != ["healthy"]
+        assert states(model, clean, clean.baselines) == ["healthy"]
+
+
+@pytest.fixture(scope="module")
+def seasons(panel):
+    """Twelve visits between 10 and 30 °C. The last three have one damage."""
+    quiet = panel.varied({"signal.snr_db": None, "damage.severity": (0.8, 0.9)})
+    celsius = [20, 14, 10, 12, 17, 23, 27, 30, 25, 21, 16, 13]
+    visits = [at(quiet, each, 1, healthy=1).signals for each in celsius]
+    return celsius, np.array([visit[1] for visit in visits]), np.array([visit[0] for visit in visits[9:]])
+
+
+@pytest.mark.parametrize("stated", [True, False])
+def test_seasons_are_learnt_and_a_lasting_damage_is_not(clean, seasons, stated):
+    celsius, sound, damaged = seasons
+    fields = {"times": WEEKS[:12], "temperatures": celsius if stated else None}
+    assert len(trained(clean, sound + noise(sound[0], 12, 0), **fields).detector.pool) == 12
+    model = trained(clean, np.r_[sound[:9], damaged] + noise(sound[0], 12, 0), **fields)
+    assert (
+        "Left out, as unlike the other healthy records: record 9, record 10, record 11." in model.describe()
+    )
+
+
+def test_visits_at_unstated_temperatures_are_not_coupons(clean, seasons):
+    """As an import pairs them: each unmarked record with the healthy one nearest to it."""
+    visits = seasons[1][[2, 0, 7]]
+    marked, unmarked = (visits + noise(visits[0], 3, seed) for seed in (0, 1))
+    data = records(clean, np.r_[marked, unmarked], healthy=np.arange(6) < 3)
+    model = lwot.train(None, data.changed(baselines=np.r_[marked, marked]))
+    assert "coupons" not in model.describe()[0]
+
+
+def test_a_reglued_disc_is_named_when_the_baselines_span_temperatures(panel, clean, seasons):
+    celsius, sound, _ = seasons
+    model = trained(clean, sound + noise(sound[0], 12, 0), temperatures=celsius)
+    for disc in range(3):
+        positions = np.array(panel.transducers.positions_mm, float)
+        positions[disc, 0] += 1.5
+        found = model.predict(
+            at(panel.varied({"transducers.positions_mm": positions.tolist()}), 20, healthy=2)
+        )
+        assert found.states == ["changed"] * 2
+        assert all(f"transducer {disc + 1} may have moved" in note for note in found.notes)
+
+
+@pytest.mark.parametrize("level", [0.2, 0.02])
+@pytest.mark.parametrize(("paths", "state"), [(slice(None), "healthy"), ([0, 1, 3], "changed")])
+def test_an_open_channel_behind_a_band_pass_amplifier_is_named(clean, sound, level, paths, state):
+    like = lwot.Dataset(clean.baselines[:, paths], None, clean.paths[paths], 1e6, 8e4)
+    signals = like.signals + noise(like.signals[0], 12, 0)
+    hiss = signal.sosfilt(
+        signal.butter(4, [6e4, 1e5], "bandpass", fs=1e6, output="sos"), noise(sound[0], 4, 1)
+    )
+    signals[8:, 0] = level * sound[0].std() * hiss / hiss.std()
+    found = trained(like, signals[:8]).predict(records(like, signals[8:]))
+    assert found.states == [state] * 4
+    assert all("path 1 to 2" in note for note in found.notes)
 
 
 @pytest.mark.parametrize("order", [slice(None), slice(None, None, -1)])

@@ -114,8 +114,9 @@ class Monitor(Model):
         if own and self.detector.is_other_structure(own):
             raise InputError(
                 f"these records are of another structure than the model's: their own baselines' Structural "
-                f"Index from its baselines is {self._structural_index(own):.2f}. To adapt to it, run "
-                "lwot train SOURCE DATA -o MODEL, or lwot train DATA --twin PANEL.toml -o MODEL"
+                f"Index from its baselines is {self._structural_index(own):.2f}. If it is the same panel, it "
+                "may be severely damaged: inspect it. To adapt to another, run lwot train SOURCE DATA -o "
+                "MODEL, or lwot train DATA --twin PANEL.toml -o MODEL"
             )
 
     def batch_size(self, data: Dataset) -> int:

@@ -14,6 +14,7 @@ _REASONS = {
     Reason.SLIGHT: "differs slightly from the baselines: drift or slight damage",
     Reason.TEMPERATURE: "differs from the baselines, but their range of temperature could explain it",
     Reason.FILTER: "differs from the baselines as another burst or amplifier would make it, or a near echo",
+    Reason.FADED: "one pair has lost its wave, and no other has changed: a loose wire, or a blocked path",
     Reason.UNLIKE: "unlike every baseline: large damage, or else another structure, wiring or trigger",
     Reason.OTHER_BURST: "its burst is not the baselines'",
     Reason.FEW_PATHS: "too few paths are sound",
@@ -36,7 +37,7 @@ def notes_of(detector: Detector, verdicts: Verdicts) -> list[list[str]]:
             if verdicts.weak[record, disc]
             else f"transducer {discs[disc]} may have moved or changed, as only its paths differ"
         )
-    only_gains = (verdicts.reasons == Reason.GAIN) | (verdicts.reasons == Reason.SLIGHT)
+    only_gains = np.isin(verdicts.reasons, (Reason.GAIN, Reason.SLIGHT, Reason.FADED))
     for record in np.flatnonzero(only_gains & verdicts.regained.any(1)):
         gains = np.exp(verdicts.log_gains[record])
         notes[record] += [

@@ -148,12 +148,19 @@ class Detector:
     def _cut_off(self, match: Match) -> NDArray[np.int8]:
         """Paths that carry only a faint wave, unlike their own, as do all those of their actuator or sensor.
 
-        That is leakage into a loose wire. Between discs that work on other paths, it is a blocked wave.
+        That is leakage into a loose wire. Between discs that work on other paths, it is a blocked wave,
+        unless the wave passes the other way.
         """
+        is_unlike = (match.share > 1) & match.usable
+        if not is_unlike.any():
+            return np.zeros(match.faults.shape, np.int8)
         levels = _levels(match)
-        has_faded = (levels < _FADED**2 * levels.max(1, keepdims=True)) & (match.share > 1) & match.usable
+        levels /= levels.max(1, keepdims=True) + TINY
+        has_faded = is_unlike & (levels < _FADED**2)
         is_silent = ~((match.usable & ~has_faded) @ self._wires.T)
-        return (Fault.DEAD * (has_faded & (is_silent @ self._wires))).astype(np.int8)
+        is_heard_back = (match.usable & (match.share < self.limits.unlike))[:, self.layout.reverse]
+        is_one_way = is_unlike & (levels < self.limits.faded**2) & is_heard_back
+        return (Fault.DEAD * (is_one_way | (has_faded & (is_silent @ self._wires)))).astype(np.int8)
 
     @cached_property
     def _wires(self) -> NDArray[np.bool_]:

@@ -43,18 +43,19 @@ class Groups:
             is_odd[self._sizes.argmax()] = False
         return is_odd[self.numbers]
 
-    def coupons(self, paired: NDArray) -> float | None:
+    def coupons(self, paired: NDArray, could_be_visits: bool = False) -> float | None:
         """For a batch of coupons, how far a new one may be from them; otherwise None.
 
         They are a batch if most of the `paired` baselines, those that records name as their own, differ from
-        the other groups by more than their stated temperatures explain.
+        the other groups by more than their stated temperatures explain. If they `could_be_visits`, an
+        unstated temperature may explain it too.
         """
         if len(np.unique(self.numbers[paired])) < _LEAST_COUPONS:
             return None
         celsius = self._detector.pool.waves.celsius
         has_range = len(np.unique(celsius[np.isfinite(celsius)])) > 1
         is_explained = self._verdicts.are(State.HEALTHY) | (
-            has_range & (self._verdicts.reasons == Reason.TEMPERATURE)
+            (has_range or could_be_visits) & (self._verdicts.reasons == Reason.TEMPERATURE)
         )
         if is_explained[paired].mean() >= 0.5:
             return None

@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from ...data import Dataset
 from ...errors import InputError
+from .chronology import damaged_since_start
 from .detector import Detector, with_lost_paths
 from .envelopes import Band
 from .groups import Groups
@@ -34,13 +35,13 @@ def detector_of(data: Dataset, limits: Limits | None = None) -> Detector:
         raise InputError("every path of every healthy record is dead or clipped")
 
     detector, pairing = uncalibrated(band, pool, limits), Pairing(data)
-    coupons = Groups(detector).coupons(np.isin(pool.ids, pairing.of_coupons()))
+    coupons = Groups(detector).coupons(np.isin(pool.ids, pairing.of_coupons()), pairing.could_be_visits())
     if coupons is not None:
         detector = _typical_first(detector.changed(coupons=coupons))
         return calibrated_on_pairs(detector, healthy) if healthy else detector
     is_link = np.isin(pool.ids, pairing.of_chain())
     detector = calibrated(detector if is_link.all() else detector.changed(pool=pool.take(~is_link)))
-    for find_odd in (_odd_groups, outlying):
+    for find_odd in (damaged_since_start, _odd_groups, outlying):
         if (odd := find_odd(_wary(detector))).any():
             detector = calibrated(detector.changed(pool=detector.pool.without(odd, Action.LEFT_OUT, "")))
     return _typical_first(detector)

@@ -30,6 +30,10 @@ class Pairing:
         is_apart = self._is_own | ~np.isin(self._baselines, self._records)
         return np.union1d(self._baselines[is_apart], chosen[uses == 1])
 
+    def could_be_visits(self) -> bool:
+        """Whether every baseline is a record marked healthy, as when an import chose them."""
+        return bool(np.isin(self._baselines, self._records[self._is_marked]).all())
+
     def of_chain(self) -> NDArray[np.str_]:
         """The ids of the visits that each name the one before, and are named by the next.
 

@@ -46,7 +46,9 @@ class Match(NamedTuple):
     gains: NDArray[np.complex64]  # (records, paths), over the baseline's
     tilts: NDArray[np.complex64]  # (records, paths): the multiple of the baseline's slope that was taken away
     share: NDArray[np.float32]  # (records, paths): the residual's
-    own_share: NDArray[np.float64]  # (records, paths): the same, at the stretch that suits this path alone
+    own_share: NDArray[
+        np.float64
+    ]  # (records, paths): the same, at the temperature that suits this path alone
     plain: Plain
     interpolation: NDArray[np.float64]  # (records, paths): the share that it may be expected to miss by
     shifts: NDArray[np.float32]  # (records, paths): of the spectrum's centre, over the burst's frequency
@@ -203,6 +205,9 @@ def _fit(waves: Waves, baselines: Waves, numbers: NDArray, thermal: bool) -> Mat
     residual, tilt = (mix[:, :, None] @ rests)[:, :, 0], (mix * tilts).sum(2)
     share = (power_of(residual) * weights).sum(2)
     along_stretch = (mix * products[:, :, -1].real).sum(2)
+    own_share = share - along_stretch**2 / (powers[..., -1] + TINY)
+    if neighbours.size:
+        own_share = np.minimum(own_share, _share_alone(products.real, size))
     return Match(
         chosen=numbers[:, 0],
         stretch=-amounts[:, -1],
@@ -213,7 +218,7 @@ def _fit(waves: Waves, baselines: Waves, numbers: NDArray, thermal: bool) -> Mat
         gains=gains[..., 0] / scale,
         tilts=tilt,
         share=share,
-        own_share=share - along_stretch**2 / (powers[..., -1] + TINY),
+        own_share=own_share,
         plain=Plain(powers[..., 0], scale, window, reference),
         # A straight line misses a curve by the second order of each neighbour's distance.
         interpolation=_CURVATURE * np.square((np.abs(mix) * powers)[..., 1:-1].sum(2)),
@@ -230,6 +235,13 @@ def _centre(envelopes: NDArray, window: NDArray) -> NDArray:
     """Of the spectrum, from the mean turn of the phase between samples."""
     turn = inner((envelopes * window)[..., :-1], envelopes[..., 1:])
     return np.angle(turn) * np.float32(PER_CYCLE / (2 * np.pi))
+
+
+def _share_alone(products: NDArray, samples: NDArray) -> NDArray:
+    """(records, paths): what each would leave with neighbours' weights and a stretch of its own."""
+    products = products.reshape(-1, *products.shape[2:])
+    mix = np.c_[np.ones(len(products)), -_thermal_amounts(products, samples.ravel())]
+    return (mix[:, None] @ products @ mix[..., None]).reshape(samples.shape)
 
 
 def _summed_over_paths(products: NDArray, usable: NDArray) -> NDArray:

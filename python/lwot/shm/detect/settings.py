@@ -69,6 +69,7 @@ class Limits:
 
     # Choices, which no measurement sets.
     noise_rise: float = 10.0  # a path this much noisier than usual is left out, if that could hide damage
+    faded: float = 0.5  # the strength below which a path that is unlike its baseline may be a loose wire
     twin_law: float = 0.75  # the share by which a twin's law of temperature may be off
     enough_paths: float = 0.5  # of the model's, for a record to be healthy; or all but one disc's
     confined: float = 0.1  # a change is one disc's if no other path shows this much of it

@@ -48,6 +48,7 @@ class Reason(IntEnum):
     FEW_PATHS = 9
     NOISE = 10  # no change shows, but it could hide one
     FILTER = 11  # another burst or amplifier could explain it
+    FADED = 12  # one pair carries only a faint wave, unlike its own, and no other has changed
 
     @property
     def state(self) -> State:
@@ -139,10 +140,15 @@ def decide(
         has_echo &= _has_echo(match, share, limits.short_drift + margin, layout)
     filtered = filtering(waves, match, one_pair, limits)
 
+    # Damage that blocked a path would scatter its wave into others.
+    has_faded = (log_gains < np.log(limits.faded)) & (match.share > 1)
+    is_faded = (changed <= has_faded).all(1) & (layout.pairs(changed) == 1) & (layout.pairs(usable) > 2)
+
     # The first that holds is the reason.
     tests = {
         Reason.OTHER_BURST: filtered.is_other_burst & ~is_overfitted,
         Reason.FILTER: filtered.is_possible & changed.any(1) & ~is_overfitted & ~is_thermal,
+        Reason.FADED: is_faded,
         Reason.UNLIKE: is_large & ((match.share > limits.unlike) | ~usable).all(1),
         Reason.LARGE: is_large,
         Reason.SCATTERER: has_echo,
