@@ -369,11 +369,15 @@ def test_the_rate_of_false_alarms_holds_on_later_visits(clean, rate, repeats):
 
 @pytest.mark.parametrize("visits", [12, 300])
 def test_a_rig_that_drifts_more_than_the_measured_plates_learns_that(clean, visits):
-    signals, times = drifting(clean.baselines[0], visits, 2, 0, echo=0.04)
-    model = trained(clean, signals, 0.1, times=times)
-    states = model.predict(records(clean, drifting(clean.baselines[0], 1000, 1, 100, echo=0.04)[0])).states
-    assert 800 < states.count("healthy") < 980
-    assert states.count("damaged") < 10
+    """Twelve visits give a rate that scatters by as much as its size, so six calibrations are averaged."""
+    later = records(clean, drifting(clean.baselines[0], 1000, 1, 100, echo=0.04)[0])
+    healthy = []
+    for seed in range(0, 12 if visits == 12 else 2, 2):
+        signals, times = drifting(clean.baselines[0], visits, 2, seed, echo=0.04)
+        states = trained(clean, signals, 0.1, times=times).predict(later).states
+        assert states.count("damaged") < 10
+        healthy.append(states.count("healthy"))
+    assert 800 < np.mean(healthy) < 980
 
 
 def test_few_visits_claim_no_more_than_they_show(clean):

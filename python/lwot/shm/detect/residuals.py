@@ -33,6 +33,10 @@ class Plain(NamedTuple):
     window: NDArray[np.bool_]
     reference: NDArray[np.complex64]
 
+    @property
+    def freedom(self) -> NDArray:
+        return _freedom(self.window)
+
 
 class Match(NamedTuple):
     """Envelopes are over the RMS of their path's baseline, and shares are of its power."""
@@ -69,8 +73,12 @@ class Match(NamedTuple):
 
     @property
     def freedom(self) -> NDArray:
-        """(records, paths): the independent real values in a residual, less the four that were fitted."""
-        return np.maximum(FREEDOM / PER_CYCLE * self.window.sum(2) - 4, 2)
+        return _freedom(self.window)
+
+
+def _freedom(window: NDArray) -> NDArray:
+    """(records, paths): the independent real values in a residual, less the four that were fitted."""
+    return np.maximum(FREEDOM / PER_CYCLE * window.sum(2) - 4, 2)
 
 
 class _Choice(NamedTuple):

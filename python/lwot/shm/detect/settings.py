@@ -33,11 +33,11 @@ class Limits:
     # By how many kelvin a stated temperature may be off. A choice, for a thermometer beside the panel.
     thermometer: float = 2.0
     # The least likeness to warming, for a change of unknown temperature to be taken for it. Warmings of 48
-    # simulated panels by up to 30 K were then called damage in 7% of cases on two discs, 4% on three and 2%
+    # simulated panels by up to 30 K were then called damage in 7% of cases on two discs, 3% on three and 2%
     # on four. The aluminium plate's warming passes, and its ice does not.
-    like_warming: float = 0.7
+    like_warming: float = 0.66
     # The same, against a thermometer's word or most of the first baselines. Half of those warmings pass.
-    surely_warming: float = 0.9
+    surely_warming: float = 0.87
     # The median share beyond which no change is taken for warming: the baseline is then half of the wave.
     warming_share: float = 1.0
     # The same where the paths' strengths have changed, as they do under an echo that outgrows the baseline.

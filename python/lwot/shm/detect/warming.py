@@ -57,7 +57,9 @@ def likeness_to_warming(waves: Waves, match: Match, may_be_late: NDArray) -> NDA
         is_late &= mean_over(retimed.left, usable) < _LEFT_BY_DELAY * mean_over(found.left, usable)
         of_shape = np.where(is_late[:, None], retimed.of_shape, of_shape)
     error = np.sqrt(mean_over(found.variance, usable) / np.maximum(usable.sum(1), 1))
-    return np.maximum(mean_over(np.abs(of_shape), usable) + _SHAPE_BONUS, together) + _ERRORS * error
+    by_chance = mean_over(1 / match.plain.freedom, usable)  # in a short window, any echo is like a stretch
+    likeness = np.maximum(mean_over(np.abs(of_shape), usable) + _SHAPE_BONUS, together)
+    return likeness + _ERRORS * error - by_chance
 
 
 def _correlations(envelopes: NDArray, window: NDArray, match: Match) -> _Correlations:
