@@ -37,8 +37,9 @@ def notes_of(detector: Detector, verdicts: Verdicts) -> list[list[str]]:
             if verdicts.weak[record, disc]
             else f"transducer {discs[disc]} may have moved or changed, as only its paths differ"
         )
-    only_gains = np.isin(verdicts.reasons, (Reason.GAIN, Reason.SLIGHT, Reason.FADED))
-    for record in np.flatnonzero(only_gains & verdicts.regained.any(1)):
+    for record in np.flatnonzero(verdicts.regained.any(1)):
+        if verdicts.reasons[record] not in (Reason.GAIN, Reason.SLIGHT, Reason.FADED):
+            continue
         gains = np.exp(verdicts.log_gains[record])
         notes[record] += [
             f"{_path(detector, row)} is inverted"

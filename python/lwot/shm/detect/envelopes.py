@@ -214,6 +214,9 @@ def mean_over(values: NDArray, where: NDArray) -> NDArray:
 
 def median_over(values: NDArray, where: NDArray) -> NDArray:
     """Of each row; 0 where there is nothing."""
+    if where.all():  # the usual case, and a quicker one
+        ordered = np.sort(values, 1)
+        return (ordered[:, (values.shape[1] - 1) // 2] + ordered[:, values.shape[1] // 2]) / 2
     ordered = np.sort(np.where(where, values, np.inf), 1)
     rows, count = np.arange(len(values)), where.sum(1)
     return np.where(count > 0, (ordered[rows, (count - 1) // 2] + ordered[rows, count // 2]) / 2, 0)

@@ -20,6 +20,7 @@ _SEARCH_ABOVE = 0.25  # a mismatch at which small steps may settle on the wrong 
 _BURST_WIDTH = 0.12  # the RMS width of a short burst's spectrum, over its frequency
 _NOTICEABLE = 0.03
 _FAR_MORE, _LEAST_TO_DRAG = 10.0, 0.025  # times the median share, and a share: past both, a path weighs less
+_DISTINCT = 10.0  # times a baseline's noise, of which a repeat differs from it by about 2
 _WEIGHT_SPREAD = 0.5  # the prior standard deviation of a neighbour's weight
 _CURVATURE = 2.0  # fitted to simulated laminates, between baselines 14 K apart
 _MOST_OVERSHOOT = 0.6  # the most that negative weights may add up to, so that a baseline excuses little else
@@ -214,8 +215,10 @@ def _fit(waves: Waves, baselines: Waves, numbers: NDArray, thermal: bool) -> Mat
     share = (power_of(residual) * weights).sum(2)
     along_stretch = (mix * products[:, :, -1].real).sum(2)
     own_share = share - along_stretch**2 / (powers[..., -1] + TINY)
-    if neighbours.size:
-        own_share = np.minimum(own_share, _share_alone(products.real, size))
+    baseline_noise = nearest.noise / scale**2
+    # Neighbours that only repeat the baseline cannot have been pulled far.
+    if len(rows := np.flatnonzero((powers[..., 1:-1] > _DISTINCT * baseline_noise[..., None]).any((1, 2)))):
+        own_share[rows] = np.minimum(own_share[rows], _share_alone(products.real[rows], size[rows]))
     return Match(
         chosen=numbers[:, 0],
         stretch=-amounts[:, -1],
@@ -232,7 +235,7 @@ def _fit(waves: Waves, baselines: Waves, numbers: NDArray, thermal: bool) -> Mat
         interpolation=_CURVATURE * np.square((np.abs(mix) * powers)[..., 1:-1].sum(2)),
         shifts=_centre(waves.envelopes, window) - _centre(reference, window),
         noise=waves.noise * power_of(inverses[..., 0]),
-        baseline_noise=nearest.noise / scale**2,
+        baseline_noise=baseline_noise,
         window=window,
         reference=reference,
         residual=residual,

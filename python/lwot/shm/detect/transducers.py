@@ -20,11 +20,11 @@ class Layout:
         self.touches = self._ends > 0
         row_of = {path: row for row, path in enumerate(paths)}
         self.reverse = np.array([row_of.get(path[::-1], row) for row, path in enumerate(paths)])
+        self._is_second = self.reverse < np.arange(len(paths))
 
     def pairs(self, chosen: NDArray) -> NDArray:
         """How many pairs the chosen paths make, along the last axis."""
-        is_second = self.reverse < np.arange(len(self.reverse))
-        return (chosen & ~(is_second & chosen[..., self.reverse])).sum(-1)
+        return (chosen & ~(self._is_second & chosen[..., self.reverse])).sum(-1)
 
     def log_gains(self, match: Match) -> NDArray:
         """(records, paths): of each path's RMS over its baseline's, less what the instrument's gain explains.

@@ -61,6 +61,9 @@ class Reason(IntEnum):
         )
 
 
+_LEADS_TO = {state: np.array([reason.state is state for reason in Reason]) for state in State}
+
+
 class Verdicts(NamedTuple):
     reasons: NDArray[np.intp]  # (records,): each a Reason
     match: Match
@@ -78,7 +81,7 @@ class Verdicts(NamedTuple):
         return [Reason(reason).state for reason in self.reasons.tolist()]
 
     def are(self, state: State) -> NDArray[np.bool_]:
-        return np.array([reason.state is state for reason in Reason])[self.reasons]
+        return _LEADS_TO[state][self.reasons]
 
     def worst(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """The share and the threshold of the path that is furthest above its own. NaN with no usable path."""
@@ -123,7 +126,8 @@ def decide(
             lacks_temperature=lacks_temperature,
         )
 
-    one_pair = layout.pairs(usable) < 2
+    pairs = layout.pairs(usable)
+    one_pair = pairs < 2
     thermal = thermal_allowance(waves, match, gaps, one_pair, regained.any(1), limits)
     is_thermal = changed.any(1) & (match.share <= thresholds + thermal).all(1)
     weak, confined = layout.suspects(match, log_gains, thresholds, repeats.gain, limits)
@@ -142,7 +146,9 @@ def decide(
 
     # Damage that blocked a path would scatter its wave into others.
     has_faded = (log_gains < np.log(limits.faded)) & (match.share > 1)
-    is_faded = (changed <= has_faded).all(1) & (layout.pairs(changed) == 1) & (layout.pairs(usable) > 2)
+    is_faded = (changed <= has_faded).all(1) & (pairs > 2)
+    if is_faded.any():
+        is_faded &= layout.pairs(changed) == 1
 
     # The first that holds is the reason.
     tests = {
