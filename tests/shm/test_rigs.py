@@ -104,16 +104,16 @@ def test_a_bursts_length_is_measured(cycles, window):
 @pytest.mark.parametrize(
     ("change", "states"),
     [
-        ({"signal.frequency_khz": 83.2}, {"healthy", "changed"}),
-        ({"signal.frequency_khz": 76.8}, {"healthy", "changed"}),
-        *(({"signal.frequency_khz": khz}, {"unusable"}) for khz in (50, 65, 90, 120)),
-        *(({"signal.cycles": cycles}, {"unusable"}) for cycles in (3, 6, 10)),
+        ({"signal.frequency_khz": 83.2}, ["healthy", "changed"]),
+        ({"signal.frequency_khz": 76.8}, ["healthy", "changed"]),
+        *(({"signal.frequency_khz": khz}, ["unusable"]) for khz in (50, 65, 90, 120)),
+        *(({"signal.cycles": cycles}, ["unusable"]) for cycles in (3, 6, 10)),
     ],
     ids=str,
 )
 def test_another_burst_is_not_damage(panel, detector, change, states):
     other = simulate(panel.varied(change), 0, healthy=3, seed=5)
-    assert set(detector.predict(alone(other, frequency=None, cycles=None)).states) <= states
+    assert set(detector.predict(alone(other, frequency=None, cycles=None)).states) <= set(states)
 
 
 @pytest.mark.parametrize("height", [0.3, 1, 3, 30])
