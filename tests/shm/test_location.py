@@ -182,8 +182,10 @@ def test_a_model_of_version_2_takes_the_new_rules(tmp_path):
         np.testing.assert_array_equal(getattr(saved.predict(data), name), getattr(model.predict(data), name))
 
 
-def test_files_of_version_3_still_open():
-    model, data = lwot.load_model(STORED / "detector-v3.safetensors"), lwot.load(STORED / "data-v3.h5")
+@pytest.mark.parametrize("name", ["detector-v3", "detector-v3b"])
+def test_files_of_version_3_still_open(name):
+    """The two models hold different sets of limits."""
+    model, data = lwot.load_model(STORED / f"{name}.safetensors"), lwot.load(STORED / "data-v3.h5")
     assert (data.cycles, data.names.tolist()) == (4, ["sound", "cold", "hit"])
     assert model.predict(data).states == ["healthy", "changed", "damaged"]
     pool = model.detector.pool
