@@ -14,7 +14,7 @@ from ...errors import InputError
 from ...files import decoded, explained
 from ..readers import Files
 from ..readers.channel import plain_name
-from ..readers.recording import MOST_BYTES
+from ..readers.recording import check_can_be_read_whole, is_hdf5
 from ..remarks import listed
 from ..units import is_unit_of, split_unit
 from .columns import position_of
@@ -26,7 +26,6 @@ _VALUE = re.compile(r"(^|\s)[+−-]?\d")  # a number or a date, and not a name s
 _HEAD_BYTES = 2**16
 _MOST_LINES = 200
 _LONGEST_VALUE = 100
-_HDF5 = b"\x89HDF\r\n\x1a\n"
 
 Field = tuple[str, Any]  # its name and its value
 
@@ -76,15 +75,14 @@ def _field(fields: dict[str, str], wanted: str) -> str:
 def _fields(path: Path) -> Iterator[Field]:
     with path.open("rb") as stream:
         head = stream.read(_HEAD_BYTES)
-    if _HDF5 in (head[:8], head[512:520]):
+    if is_hdf5(head):
         yield from _hdf5_fields(path)
     elif head.startswith(b"TDSm"):
         yield from _tdms_fields(path)
     elif head.startswith(b"MATLAB"):
         from scipy.io import loadmat
 
-        if path.stat().st_size > MOST_BYTES:
-            raise InputError(f"it is over {MOST_BYTES >> 30} GB, the most for a format that is read whole")
+        check_can_be_read_whole(path)
         yield from _nested_fields(loadmat(path, simplify_cells=True))
     elif path.suffix.lower() == ".npz":
         with np.load(path, allow_pickle=False) as arrays:

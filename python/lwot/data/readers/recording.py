@@ -66,6 +66,16 @@ class Recording(ExitStack):
         return found
 
 
+def is_hdf5(head: bytes) -> bool:
+    """From a file's first 520 bytes or more. MATLAB puts 512 of its own before the signature."""
+    return _HDF5 in (head[:8], head[512:520])
+
+
+def check_can_be_read_whole(path: Path) -> None:
+    if path.stat().st_size > MOST_BYTES:
+        raise InputError(f"it is over {MOST_BYTES >> 30} GB, the most for a format that is read whole")
+
+
 def _read(path: Path, closing: ExitStack) -> list[Channel]:
     from . import containers, lvm, matlab, tdms, text, uff, workbook
 
@@ -74,7 +84,7 @@ def _read(path: Path, closing: ExitStack) -> list[Channel]:
     suffix = path.suffix.lower()
     if head[512:] == _HDF5 and (head.startswith(b"MATLAB") or suffix == ".mat"):
         return matlab.read_matlab_7_3(path, closing)
-    if _HDF5 in (head[:8], head[512:]):
+    if is_hdf5(head):
         return containers.read_hdf5(path, closing)
     if head.startswith(b"TDSm"):
         return tdms.read_tdms(path, closing)
@@ -82,8 +92,7 @@ def _read(path: Path, closing: ExitStack) -> list[Channel]:
         return containers.read_npy(path)
     if not head:
         raise InputError("it is empty, with no rows of plain numbers or any other signal")
-    if path.stat().st_size > MOST_BYTES:
-        raise InputError(f"it is over {MOST_BYTES >> 30} GB, the most for a format that is read whole")
+    check_can_be_read_whole(path)
     if head.startswith(b"MATLAB") or suffix == ".mat":
         return matlab.read_matlab_5(path)
     if head[:4] in (b"RIFF", b"RIFX", b"RF64") and head[8:12] == b"WAVE":
